@@ -1,0 +1,109 @@
+"""Django settings. Operators set environment variables, as docs/configuration.md lists them."""
+
+import hashlib
+from typing import Any
+
+from settings import environment as env
+
+HOME = env.home()
+SECRET_KEY = env.secret_key(HOME)
+DATABASES = {"default": env.database(HOME)}
+DEMO_HOME = env.text("XCHAIN_DEMO_HOME")  # set by `xchain run --demo` alone
+
+API_KEY = env.text("SYNC_API_KEY")
+PUBLIC = env.switch("XCHAIN_PUBLIC")
+DEFAULT_HOST = "0.0.0.0" if env.text("HUB_API_HOST") else "127.0.0.1"
+UNSUPPORTED = [name for name in ("CELERY_BROKER_URL", "SEARCH_URL", "HUB_API_HOST") if env.text(name)]
+
+# Only an open, private server has something to lose to a web page that points its own name at loopback.
+_hosts = env.listed("XCHAIN_ALLOWED_HOSTS") or (["*"] if API_KEY or PUBLIC else [])
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_hosts]
+
+POLL_SECONDS = env.positive("XCHAIN_POLL_SECONDS", 2)
+RETRY_SECONDS = env.positive("XCHAIN_RETRY_SECONDS", 1)
+RPC_TIMEOUT_SECONDS = env.positive("XCHAIN_RPC_TIMEOUT_SECONDS", 60)
+MAX_REPLY_BYTES = int(env.positive("XCHAIN_MAX_REPLY_MB", 128) * 2**20)
+
+CACHES: dict[str, Any] = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}
+CHANNEL_LAYERS: dict[str, Any] = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
+if _redis := env.url("REDIS_URL", "redis", "rediss", "unix"):
+    # Installations that share a Redis differ in their database.
+    _database = repr([DATABASES["default"].get(part) for part in ("HOST", "PORT", "NAME")])
+    _prefix = "xchain-" + hashlib.sha256(_database.encode()).hexdigest()[:12]
+    CACHES["default"] = {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": _redis, "KEY_PREFIX": _prefix}
+    CHANNEL_LAYERS["default"] = {
+        "BACKEND": "channels_redis.core.RedisChannelLayer",
+        "CONFIG": {"hosts": [_redis], "prefix": _prefix},
+    }
+
+INSTALLED_APPS = [
+    "xchain",
+    "indexer",
+    "explorer_api",
+    "django.contrib.admin.apps.SimpleAdminConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "xchain.core.access.KeyAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["xchain.core.access.MayRead"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "EXCEPTION_HANDLER": "xchain.core.replies.api_error",
+    "URL_FORMAT_OVERRIDE": None,
+}
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
+]
+
+ROOT_URLCONF = "xchain.urls"
+ASGI_APPLICATION = "xchain.asgi.application"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+STATIC_URL = "static/"
+WHITENOISE_USE_FINDERS = True  # no collectstatic step
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%Y-%m-%d %H:%M:%S"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "xchain": {"level": "INFO"},
+        "indexer": {"level": "INFO"},
+        "django.request": {"level": "ERROR"},
+        "django.security.DisallowedHost": {"level": "CRITICAL"},
+        # These libraries log whole URLs, credentials included.
+        **{name: {"level": "CRITICAL"} for name in ("urllib3", "web3", "websockets")},
+    },
+}

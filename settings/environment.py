@@ -1,0 +1,87 @@
+"""Reads and checks the environment variables."""
+
+import math
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import environ
+import platformdirs
+from django.core.exceptions import ImproperlyConfigured
+
+
+def text(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def switch(name: str) -> bool:
+    value = text(name).lower()
+    if value not in ("", "true", "false"):
+        raise ImproperlyConfigured(f"{name} must be true or false, not {value!r}")
+    return value == "true"
+
+
+def positive(name: str, default: float) -> float:
+    with suppress(ValueError):
+        if 0 < (value := float(text(name) or default)) < math.inf:
+            return value
+    raise ImproperlyConfigured(f"{name} must be a number above 0, not {text(name)!r}")
+
+
+def listed(name: str) -> list[str]:
+    return [item.strip() for item in text(name).split(",") if item.strip()]
+
+
+def url(name: str, *schemes: str) -> str:
+    value = text(name)
+    with suppress(ValueError):
+        if not value or urlsplit(value).scheme in schemes:
+            return value
+    # The value is left out: it may hold a password.
+    raise ImproperlyConfigured(f"{name} must be a URL that starts with {' or '.join(s + '://' for s in schemes)}")
+
+
+def home() -> Path:
+    path = Path(text("XCHAIN_HOME") or platformdirs.user_data_dir("xchain", appauthor=False)).expanduser().absolute()
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ImproperlyConfigured(f"cannot make the folder {path} (XCHAIN_HOME): {error.strerror}") from None
+    return path
+
+
+def secret_key(folder: Path) -> str:
+    path = folder / "secret-key"
+    try:
+        if not path.exists():
+            # Linked into place whole, so that processes that start together read the same key.
+            with tempfile.NamedTemporaryFile("w", dir=folder) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_urlsafe(48))
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, path)
+        return path.read_text().strip()
+    except OSError as error:
+        raise ImproperlyConfigured(f"cannot keep a secret key in {folder} (XCHAIN_HOME): {error.strerror}") from None
+
+
+def database(folder: Path) -> dict[str, Any]:
+    address = url("DATABASE_URL", "postgresql", "postgres", "sqlite")
+    config: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(folder / "xchain.sqlite3")}
+    if address:
+        try:
+            config = environ.Env.db_url_config(address)
+        except ValueError:
+            raise ImproperlyConfigured("DATABASE_URL is malformed; percent-encode symbols in its password") from None
+        if config.get("NAME") in (None, "", ":memory:"):
+            raise ImproperlyConfigured("DATABASE_URL must name a database")
+    if config["ENGINE"].endswith("sqlite3"):
+        pragmas = "PRAGMA synchronous=FULL; PRAGMA cache_size=-32768; PRAGMA journal_size_limit=134217728"
+        defaults = {"transaction_mode": "IMMEDIATE", "timeout": 600, "init_command": pragmas}
+    else:
+        defaults = {"pool": {"min_size": 1, "max_size": 24, "timeout": 15}, "connect_timeout": 10}
+    return config | {"OPTIONS": defaults | config.get("OPTIONS", {}), "CONN_HEALTH_CHECKS": True}

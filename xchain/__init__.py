@@ -1,0 +1,1 @@
+"""Wiring: the command line, the web server and its routes."""

@@ -1,0 +1,39 @@
+"""Who may read, and where the server may listen."""
+
+import hmac
+import ipaddress
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.models import AnonymousUser
+from rest_framework.authentication import BaseAuthentication, get_authorization_header
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class KeyAuthentication(BaseAuthentication):
+    """Accepts `Authorization: Bearer <SYNC_API_KEY>`. The holder stays anonymous: the key grants reads alone."""
+
+    def authenticate(self, request: Request) -> tuple[AnonymousUser, str] | None:
+        scheme, _, key = get_authorization_header(request).partition(b" ")
+        if settings.API_KEY and scheme.lower() == b"bearer" and hmac.compare_digest(key, settings.API_KEY.encode()):
+            return AnonymousUser(), "key"
+        return None
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
+
+
+class MayRead(BasePermission):
+    def has_permission(self, request: Request, view: Any) -> bool:
+        if request.auth or request.user.is_authenticated:
+            return True
+        # The address matters under another ASGI server, which `serve` could not stop from listening widely.
+        return not settings.API_KEY and (settings.PUBLIC or is_loopback(request.META.get("REMOTE_ADDR", "")))

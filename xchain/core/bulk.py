@@ -1,0 +1,105 @@
+"""Rows in and out of big tables as plain tuples, in the order of the model's fields."""
+
+import io
+import sqlite3
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from django.db import connection, models
+
+from xchain.core.database import is_sqlite
+from xchain.core.fields import SQLITE_MAX_INTEGER, JsonTextField, Uint256Field, sqlite_uint256
+
+Row = tuple[Any, ...]
+
+# These change no value. Without an adapter, sqlite3 searches for one for every value, which doubles an insert's time.
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), {}.get)  # type: ignore[arg-type]
+
+
+class _Table(NamedTuple):
+    target: str
+    fields: Sequence["models.Field[Any, Any]"]
+    json_columns: list[int]
+    uint_columns: list[int]
+
+
+@cache
+def _describe(model: type[models.Model]) -> _Table:
+    fields, quote = model._meta.concrete_fields, connection.ops.quote_name
+    return _Table(
+        f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})",
+        fields,
+        [position for position, field in enumerate(fields) if isinstance(field, JsonTextField)],
+        [position for position, field in enumerate(fields) if isinstance(field, Uint256Field)],
+    )
+
+
+class Batch:
+    """Rows on their way into one table. They are encoded as they are added, so that the transaction is short."""
+
+    def __init__(self, model: type[models.Model]) -> None:
+        self._table = _describe(model)
+        self._rows: list[Row] = []
+        self._copy: Any = None
+        self._encoded = io.BytesIO()
+
+    def add(self, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        table = self._table
+        for column in table.json_columns:
+            if any(row[column] is not None for row in rows):
+                to_text = table.fields[column].get_prep_value
+                rows = [(*row[:column], to_text(row[column]), *row[column + 1 :]) for row in rows]
+        if self._copy is None and is_sqlite():
+            self._rows += _narrowed(rows, table.uint_columns)
+            return
+        self._copy = self._copy or _encoder(table, self._encoded)
+        write_row = self._copy.write_row
+        for row in rows:
+            write_row(row)
+
+    def load(self) -> None:
+        """Insert the rows, once, inside the caller's transaction. A duplicate key raises IntegrityError."""
+        table = self._table
+        with connection.cursor() as cursor, connection.wrap_database_errors:
+            if self._rows:
+                places = ", ".join("?" * len(table.fields))
+                cursor.connection.executemany(f"INSERT INTO {table.target} VALUES ({places})", self._rows)
+            elif self._copy:
+                self._copy.finish(None)
+                with cursor.copy(f"COPY {table.target} FROM STDIN (FORMAT BINARY)") as copy:
+                    copy.write(self._encoded.getbuffer())
+
+
+def _narrowed(rows: Sequence[Row], uint_columns: list[int]) -> Sequence[Row]:
+    """With SQLite's form of every number that is too large for its integers."""
+    changed = list(rows)
+    for column in uint_columns:
+        for index in [index for index, row in enumerate(rows) if (row[column] or 0) > SQLITE_MAX_INTEGER]:
+            row = changed[index]
+            changed[index] = (*row[:column], sqlite_uint256(row[column]), *row[column + 1 :])
+    return changed
+
+
+def _encoder(table: _Table, file: io.BytesIO) -> Any:
+    from psycopg import Copy
+    from psycopg.copy import FileWriter
+    from psycopg.types.numeric import IntNumericBinaryDumper
+    from psycopg.types.string import BytesBinaryDumper
+
+    connection.ensure_connection()
+    cursor = connection.connection.cursor()
+    # By type name alone, psycopg picks dumpers that also take other Python types, and are slower.
+    cursor.adapters.register_dumper(None, BytesBinaryDumper)
+    cursor.adapters.register_dumper(None, IntNumericBinaryDumper)
+    copy = Copy(cursor, binary=True, writer=FileWriter(file))
+    copy.set_types([str(field.db_type(connection)).partition("(")[0] for field in table.fields])
+    return copy
+
+
+def read(model: type[models.Model], bounds: tuple[int, int]) -> list[Row]:
+    """The rows whose keys lie within `bounds`, in key order."""
+    return list(model._default_manager.filter(pk__range=bounds).order_by("pk").values_list())

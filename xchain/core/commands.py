@@ -1,0 +1,60 @@
+"""What all commands share: argument types, and failures as one line."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import Error, connection
+
+from xchain.core.errors import XchainError, one_line
+from xchain.core.redaction import redact_urls
+
+
+def whole_number(lowest: int, highest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        with suppress(ValueError):
+            if lowest <= (number := int(text, 16 if text.lower().startswith("0x") else 10)) <= highest:
+                return number
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {lowest} to {highest}")
+
+    return parse
+
+
+class Command(BaseCommand):
+    requires_system_checks: list[str] = []  # they would load the whole web stack
+    suppressed_base_arguments = {
+        "--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--no-color", "--force-color",
+    }  # fmt: skip
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, allow_abbrev=False, **kwargs)
+        report = parser.error
+
+        def error(message: str) -> NoReturn:
+            report(redact_urls(message))  # argparse repeats the arguments it does not know
+
+        parser.error = error  # type: ignore[method-assign]
+        return parser
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            super().run_from_argv(argv)
+        except KeyboardInterrupt:
+            self.stderr.write("Stopped. What was written is whole; run the command again to go on.")
+            sys.exit(130)
+        finally:
+            if hasattr(connection, "close_pool"):
+                connection.close_pool()
+
+    def execute(self, *args: Any, **options: Any) -> str | None:
+        try:
+            return super().execute(*args, **options)
+        except XchainError as error:
+            raise CommandError(error) from error
+        except Error as error:
+            raise CommandError(f"the database failed: {one_line(error)}") from error

@@ -1,0 +1,70 @@
+"""Worker processes that use this process's database, and end when it does."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from multiprocessing import forkserver
+from multiprocessing.connection import Connection
+from typing import Any
+
+from django.db import connection
+
+# A plain fork would copy the locks and sockets of this process's threads.
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["xchain.preload"])
+_held: set[Connection] = set()  # workers exit when their pool's end of the pipe closes
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def warm_up() -> None:
+    """Start loading the workers' code on another core, ahead of need."""
+    # Left alone, that process would import from the working directory first, where `settings` may be anyone's.
+    os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)))
+    forkserver.ensure_running()
+
+
+@contextmanager
+def pool(count: int, setup: Callable[..., None] | None = None, *args: Any) -> Iterator[ProcessPoolExecutor]:
+    """On leaving, workers stop at once: a job's transaction is then rolled back whole."""
+    warm_up()
+    lifeline, held = CONTEXT.Pipe(duplex=False)
+    executor = ProcessPoolExecutor(count, CONTEXT, _start, (lifeline, connection.settings_dict, setup, args))
+    _held.add(held)
+    try:
+        yield executor
+    finally:
+        _held.discard(held)
+        held.close()
+        executor.shutdown(cancel_futures=True)
+        lifeline.close()
+
+
+def stop_all() -> None:
+    """For pools of other threads: at exit, Python would wait for their jobs."""
+    for held in list(_held):
+        held.close()
+
+
+def _start(lifeline: Connection, database: dict[str, Any], setup: Callable[..., None] | None, args: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, args=[lifeline], daemon=True).start()
+    database["OPTIONS"].pop("pool", None)  # a worker keeps its one connection
+    connection.settings_dict.update(database)
+    gc.set_threshold(200_000)  # jobs make many objects and few cycles
+    if setup:
+        setup(*args)
+
+
+def _exit_with_parent(lifeline: Connection) -> None:
+    with suppress(EOFError):
+        lifeline.recv()
+    os._exit(0)
