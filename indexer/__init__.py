@@ -1,0 +1,1 @@
+"""Indexes EVM chains: node access, checking, ingest and reorgs."""

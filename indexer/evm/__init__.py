@@ -1,0 +1,1 @@
+"""Blocks as typed records, and the functions that decode and check them. No ORM, no network."""
