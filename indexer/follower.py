@@ -1,0 +1,140 @@
+"""Keeps one chain's index at the node's head, and fills history behind it."""
+
+import copy
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from django.conf import settings
+from django.db import Error, connection
+
+from indexer import chains, reorgs, store
+from indexer.access import Access
+from indexer.failures import Failures
+from indexer.history import History
+from indexer.ingest import ingest
+from indexer.models import Chain
+from xchain.core import retry, spans
+from xchain.core.database import writing
+from xchain.core.errors import XchainError, one_line
+from xchain.core.progress import progress
+
+log = logging.getLogger(__name__)
+
+_WINDOW = 64  # blocks; from further behind, the head jumps and leaves a gap to history
+_STALLED_POLLS = 15  # without a new block, before another URL is asked
+_SETTLE_SECONDS = 60
+
+
+class Follower:
+    def __init__(self, access: Access, stop: threading.Event, workers: int | None = None) -> None:
+        self.chain, self._stop = copy.copy(access.chain), stop
+        self._source = access.source(tries=1, urgent=True)  # the next poll is the retry
+        self._failures = Failures(access.chain, retry_parked=True)
+        self._history = History(access, self._failures, count=workers, stop=stop)
+        self._new_head, self._new_history = threading.Event(), threading.Event()
+        self._history_end = 0  # history stays below this block
+        self._start: int | None = self.chain.start or None
+        self._settled_at = self._idle_polls = 0.0
+        self._errors = {"head": self.chain.error, "history": ""}
+        self._told = threading.Lock()
+
+    def wake(self) -> None:
+        self._new_head.set()
+
+    def follow_head(self) -> None:
+        self._repeat("head", self.poll, self._new_head, lambda failures: settings.POLL_SECONDS)
+
+    def fill_history(self) -> None:
+        self._repeat("history", self._fill, self._new_history, retry.delay)
+
+    def poll(self) -> None:
+        """Compare tips, unwind if need be, and index what is new."""
+        chain, source = self.chain, self._source
+        store.refresh(chain)
+        head = source.head()
+        self._idle_polls = self._idle_polls + 1 if chain.head is not None and head.number <= chain.head else 0
+        if self._idle_polls >= _STALLED_POLLS:
+            self._idle_polls = 0
+            source.node.fail_over()
+        chains.note_head(chain, head)
+        tip = self._tip()
+        in_line = 0 < head.number - tip <= _WINDOW or store.hash_at(chain, head.number) == head.hash
+        if not in_line or time.monotonic() - self._settled_at > _SETTLE_SECONDS or not self._settled_at:
+            source.node.still_right("head")
+            reorgs.settle(chain, source)
+            self._settled_at, tip = time.monotonic(), self._tip()
+        first = max(tip + 1 if head.number - tip <= _WINDOW else head.number, chain.start or 0)
+        if tip < 0:
+            first = max(first, head.number)  # the node may lack older blocks, which history finds out
+        new = range(first, head.number + 1)
+        waiting = [number for number, due in self._failures.within([new]).items() if due > time.monotonic()]
+        for span in spans.subtract(new, spans.of(waiting)):
+            outcome = ingest(chain, source, span, history=False)
+            generation = chain.generation
+            if outcome.forked:
+                reorgs.settle(chain, source)
+            if generation != chain.generation:
+                return self.wake()
+            self._failures.record(outcome)
+        self._history_end = min(max(first, self._tip() + 1), head.number + 1)
+        self._new_history.set()
+        return None
+
+    def _tip(self) -> int:
+        indexed = self.chain.indexed()
+        return indexed[-1][-1] if indexed else -1
+
+    def _fill(self) -> None:
+        if not self._history_end:
+            return None
+        if self._start is None:
+            self._start = chains.earliest(self.chain, self._history.source, self._history_end)
+        start = self._start
+        missing = spans.subtract(range(start, self._history_end), self.chain.indexed())
+        if sum(map(len, missing)) - len(self._failures.within(missing)) <= _WINDOW:
+            return self._history.fill(lambda: range(start, self._history_end))
+        log.info("%s: filling %s", self.chain, spans.describe(*missing))
+        with progress(str(self.chain), bar=False) as report:
+            self._history.fill(lambda: range(start, self._history_end), report)
+        return log.info("%s: has %s", self.chain, spans.describe(*self.chain.indexed()))
+
+    def _repeat(
+        self, name: str, step: Callable[[], None], wake: threading.Event, pause: Callable[[int], float]
+    ) -> None:
+        failures = 0
+        while not self._stop.is_set():
+            wake.clear()
+            try:
+                try:
+                    step()
+                    failures, problem = 0, ""
+                except store.Halted as halted:
+                    problem = str(halted)
+                except XchainError as error:
+                    failures, problem = failures + 1, str(error)
+                self._tell(name, problem)
+            except Exception as error:  # the database is away, or a bug: neither may end the loop
+                failures += 1
+                log.error("%s %s: %s", self.chain, name, one_line(error), exc_info=not isinstance(error, Error))
+            finally:
+                connection.close()  # back to the pool
+            if failures:
+                self._stop.wait(pause(failures))
+            else:
+                wake.wait(settings.POLL_SECONDS)
+
+    def _tell(self, name: str, problem: str) -> None:
+        """Log a problem once, and keep it where `status` and /health find it."""
+        with self._told:
+            if problem == self._errors[name]:
+                return
+            if problem and problem not in self._errors.values():
+                log.error("%s", problem)
+            elif not problem:
+                log.info("%s: the %s is moving again", self.chain, name)
+            errors = self._errors | {name: problem}
+            with writing():
+                Chain.objects.filter(pk=self.chain.pk).update(error=errors["head"] or errors["history"])
+            self._errors = errors

@@ -1,0 +1,75 @@
+"""The one way in, for the head and history alike: fetch, check, turn into rows, write."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from indexer import store
+from indexer.evm import checks
+from indexer.evm.errors import BlockError, Invalid
+from indexer.evm.records import Block
+from indexer.models import Chain
+from indexer.node.source import NodeSource
+from indexer.rows import to_rows
+from xchain.core import spans
+
+_COMMIT_BYTES = 24 * 2**20  # of JSON behind one transaction: bounds memory, and the head's wait for SQLite
+
+
+@dataclass
+class Outcome:
+    """Blocks that are neither written nor failed were not reached, and are simply still missing."""
+
+    written: list[range] = field(default_factory=list)
+    failed: dict[int, BlockError] = field(default_factory=dict)
+    forked: bool = False  # links were broken, so stored blocks may be orphans
+    seconds: float = 0
+
+
+def ingest(chain: Chain, source: NodeSource, span: range, *, history: bool) -> Outcome:
+    started, outcome = time.monotonic(), Outcome()
+    numbers: Sequence[int] = span
+    try:
+        for remaining in reversed(range(len(source.node.endpoints))):
+            store.refresh(chain)
+            _pass(chain, source, numbers, outcome, history)
+            if not (numbers := sorted(outcome.failed)):
+                break
+            if remaining:
+                source.node.fail_over()  # another node may have what this one lacks or garbles
+    except store.Overtaken:
+        pass
+    except store.BrokenLink as broken:
+        outcome.failed[broken.number], outcome.forked = Invalid(str(broken)), True
+        source.node.fail_over()
+    outcome.seconds = time.monotonic() - started
+    return outcome
+
+
+def _pass(chain: Chain, source: NodeSource, numbers: Sequence[int], outcome: Outcome, history: bool) -> None:
+    def commit(run: store.Run) -> None:
+        # A stored parent proves the chain. Without one, only the node's word does.
+        if not store.hash_at(chain, run.span.start - 1) and not source.node.still_right(spans.describe(run.span)):
+            raise store.Overtaken
+        store.append(chain, run, history=history)
+        outcome.written.append(run.span)
+        for number in run.span if outcome.failed else ():
+            outcome.failed.pop(number, None)
+
+    run, size = None, 0
+    for number, result, json_bytes in source.blocks(numbers):
+        try:
+            if not isinstance(result, Block):
+                raise result
+            rows = to_rows(chain.ordinal, checks.accept(result, chain.chain_id, chain.waived))
+        except BlockError as error:
+            outcome.failed[number] = error.with_traceback(None)
+            continue
+        if run and (number != run.span.stop or size + json_bytes > _COMMIT_BYTES):
+            commit(run)
+            run, size = None, 0
+        run = run or store.Run(result.header)
+        run.add(result.header, rows)
+        size += json_bytes
+    if run:
+        commit(run)

@@ -1,0 +1,52 @@
+"""The options that `run` and `backfill` share."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from indexer.chains import Choices
+from indexer.evm.records import NO_CHECKS, Check
+from indexer.node.endpoint import check_url
+from xchain.core import keys
+from xchain.core.commands import whole_number
+from xchain.core.errors import XchainError
+
+block_number = whole_number(0, keys.MAX_BLOCK)
+chain_id = whole_number(0, 2**256 - 1)
+
+
+def url(*schemes: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        try:
+            return check_url(text.strip(), *schemes)
+        except XchainError as error:
+            raise argparse.ArgumentTypeError(error) from None
+
+    return parse
+
+
+def _waiver(text: str) -> tuple[int, Check]:
+    chain, _, names = text.partition(":")
+    try:
+        checks = NO_CHECKS if names == "none" else Check(sum({Check[n.strip().upper()] for n in names.split(",")}))
+    except KeyError:
+        known = ", ".join((~NO_CHECKS).names)
+        raise argparse.ArgumentTypeError(f"expected CHAIN_ID:CHECK,CHECK with checks from {known}, or none") from None
+    return chain_id(chain), checks
+
+
+def add_node_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    add = parser.add_argument
+    add("--rpc", type=url("http", "https"), action="append", default=[], required=required, metavar="URL",
+        help="a node's JSON-RPC URL; repeat it for failover")  # fmt: skip
+    add("--from", dest="first", type=block_number, metavar="N", help="the first block (default: genesis)")
+    add("--workers", type=whole_number(1, 256), metavar="N", help="processes that fill history (default: cores + 1)")
+    add("--rate-limit", type=whole_number(0, 10**9), metavar="N", help="calls a second to the node; 0 for no limit")
+    add("--reorg-limit", type=block_number, metavar="N", help="halt on a deeper reorg (default: 128; 0 on BFT chains)")
+    add("--unchecked", type=_waiver, action="append", default=[], metavar="ID:CHECKS",
+        help="checks that this chain's blocks may fail, as a failed check suggests")  # fmt: skip
+    add("--chain", type=chain_id, action="append", default=[], metavar="ID", help="the chain that the URLs must serve")
+
+
+def choices(options: dict[str, Any], start: int | None = None) -> Choices:
+    return Choices(options["chain"], dict(options["unchecked"]), options["reorg_limit"], options["rate_limit"], start)

@@ -1,0 +1,84 @@
+"""Chains, and how far each is indexed."""
+
+from django.db import models
+
+from indexer.evm.profiles import Profile
+from indexer.evm.records import Check
+from xchain.core import keys
+from xchain.core.fields import BytesField, Uint256Field
+
+
+class Chain(models.Model):
+    ordinal = models.SmallIntegerField(primary_key=True, help_text="The top bits of its rows' keys.")
+    chain_id = Uint256Field(unique=True)
+    genesis_hash = BytesField(null=True)
+    profile = models.CharField(max_length=16, default=Profile.ETHEREUM.value)
+    rpc_urls = models.JSONField(default=list)
+    ws_urls = models.JSONField(default=list)
+    start = models.BigIntegerField(null=True, help_text="The block from which `run` fills history.")
+    reorg_limit = models.BigIntegerField(null=True, help_text="Empty: the profile's own.")
+    rate_limit = models.IntegerField(default=0, help_text="Calls a second; 0 for no limit.")
+    unchecked = models.SmallIntegerField(default=0, help_text="The checks that a block may fail.")
+    generation = models.BigIntegerField(default=0, help_text="Rises whenever blocks are removed.")
+    head = models.BigIntegerField(null=True, help_text="The node's latest block, when last seen.")
+    head_seen_at = models.DateTimeField(null=True)
+    error = models.TextField(default="", help_text="Why the head cannot be followed just now.")
+    halt = models.TextField(default="", help_text="Why nothing is written until a rollback.")
+
+    def __str__(self) -> str:
+        return f"chain {self.chain_id}"
+
+    @property
+    def waived(self) -> Check:
+        return Check(self.unchecked)
+
+    @property
+    def deepest_reorg(self) -> int:
+        return Profile(self.profile).reorg_limit if self.reorg_limit is None else self.reorg_limit
+
+    def key(self, block: int) -> int:
+        return keys.pack(self.ordinal, block)
+
+    def bounds(self, first: int = 0, last: int = keys.MAX_BLOCK) -> tuple[int, int]:
+        return keys.bounds(self.ordinal, first, last)
+
+    def indexed(self) -> list[range]:
+        return [range(first, last + 1) for first, last in self.ranges.order_by("first").values_list("first", "last")]
+
+
+class IndexedRange(models.Model):
+    """A run of stored blocks, each linked to the one before. Two ranges never touch."""
+
+    chain = models.ForeignKey(Chain, models.CASCADE, related_name="ranges")
+    first = models.BigIntegerField()
+    last = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"blocks {self.first}-{self.last}"
+
+
+class ParkedBlock(models.Model):
+    """A block that kept failing. It is a gap until a later try succeeds."""
+
+    chain = models.ForeignKey(Chain, models.CASCADE, related_name="parked", db_index=False)
+    number = models.BigIntegerField()
+    reason = models.TextField()
+    tried_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["chain", "number"], name="parked_once")]
+
+    def __str__(self) -> str:
+        return f"block {self.number}"
+
+
+class Reorg(models.Model):
+    chain = models.ForeignKey(Chain, models.CASCADE, related_name="reorgs")
+    first = models.BigIntegerField(help_text="The lowest orphaned block.")
+    depth = models.BigIntegerField()
+    old_hash = BytesField(help_text="The hash that block had.")
+    new_hash = BytesField()
+    seen_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return f"reorg of depth {self.depth} at block {self.first}"

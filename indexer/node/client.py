@@ -1,0 +1,184 @@
+"""Calls to one chain's node, with batches that adapt, retries and failover."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from indexer.node.endpoint import Answer, Call, Endpoint
+from indexer.node.errors import NodeError, RpcError, Throttled, TooMuch, WrongChain
+from indexer.node.identity import Identity, identify
+from indexer.node.limiter import RateLimiter
+from xchain.core import retry
+
+log = logging.getLogger(__name__)
+
+LARGEST_BATCH = 1000
+_FIRST_BATCH = 8
+_AIMED_REPLY_BYTES = 2 * 2**20
+_SUSPECT_AFTER = 3  # failures of one request, before asking whether the node or the request is at fault
+
+
+@dataclass
+class _Batching:
+    """How many calls of one method to send at once."""
+
+    ceiling: int  # what the node accepts
+    by_weight: int = _FIRST_BATCH  # what keeps replies small
+    streak: int = 0
+
+    @property
+    def size(self) -> int:
+        return min(self.ceiling, self.by_weight)
+
+    def refused(self, count: int) -> None:
+        self.ceiling, self.streak = max(1, count // 2), 0
+
+    def answered(self, count: int, reply_bytes: int) -> None:
+        fitting = _AIMED_REPLY_BYTES * count // max(reply_bytes, 1)
+        self.by_weight = max(1, min(fitting, max(self.by_weight, 8 * count)))
+        self.streak += count >= self.ceiling
+        if self.streak == 20:  # the refusal may have been a passing one
+            self.ceiling, self.streak = self.ceiling + 1 + self.ceiling // 4, 0
+
+
+class Node:
+    """Not for sharing between threads."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        urls: Sequence[str],
+        limiter: RateLimiter | None = None,
+        *,
+        largest_batch: int = LARGEST_BATCH,
+        tries: int = retry.TRIES,
+        urgent: bool = False,
+    ) -> None:
+        self.identity, self.tries = identity, tries
+        self.endpoints = [Endpoint(url) for url in urls]
+        self._limiter, self._urgent = limiter, urgent
+        self._largest = min(largest_batch, limiter.largest_batch if limiter else LARGEST_BATCH)
+        self._batching: dict[tuple[str, str], _Batching] = {}
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self.endpoints[0]
+
+    def fail_over(self) -> None:
+        self.endpoints.append(self.endpoints.pop(0))
+
+    def close(self) -> None:
+        for endpoint in self.endpoints:
+            endpoint.close()
+
+    def still_right(self, about: str) -> bool:
+        """Ask the URL in use again which chain it serves. False if another had to take over."""
+        endpoint = self.endpoint
+        endpoint.identified = False
+        self._request({}, about)
+        return endpoint is self.endpoint
+
+    def call(self, method: str, *params: Any, about: str) -> msgspec.Raw | None:
+        """One call that must succeed. `about` says what for, in messages."""
+        answer = self._request({0: (method, params)}, about, insist=True)[0]
+        if isinstance(answer, NodeError):
+            raise answer
+        return answer
+
+    def calls(self, method: str, params: Sequence[Sequence[Any]], about: str) -> Iterator[Answer]:
+        """An answer to each, in order, fetched as they are consumed. One call's failure is yielded, not raised."""
+        ready: dict[int, Answer] = {}
+        for position in range(len(params)):
+            while position not in ready:
+                batching = self._batching.setdefault((self.endpoint.url, method), _Batching(self._largest))
+                unanswered = (index for index in range(position, len(params)) if index not in ready)
+                batch = {
+                    index: (method, params[index]) for index in islice(unanswered, min(batching.size, self._largest))
+                }
+                try:
+                    answers = self._request(batch, about)
+                except _Split:
+                    batching.refused(len(batch))
+                    continue
+                batching.answered(len(answers), sum(len(a) for a in answers.values() if isinstance(a, msgspec.Raw)))
+                ready |= answers
+            yield ready.pop(position)
+
+    def _request(self, calls: dict[int, Call], about: str, *, insist: bool = False) -> dict[int, Answer]:
+        """At least one of the answers. A try goes to each URL in turn."""
+        for attempt in range(1, self.tries + 1):
+            errors: list[NodeError] = []
+            for _ in range(len(self.endpoints)):
+                try:
+                    return self._ask(calls, insist=insist)
+                except NodeError as error:
+                    errors.append(error)
+                    if calls and not insist and self._request_is_at_fault(error, attempt):
+                        if len(calls) > 1:
+                            raise _Split from None
+                        return dict.fromkeys(calls, error)
+                    self.fail_over()
+                    if len(errors) < len(self.endpoints):
+                        log.warning("%s %s: %s; trying %s", self.identity, about, error, self.endpoint.label)
+            causes = "; ".join(map(str, errors))
+            if all(isinstance(error, WrongChain) for error in errors):
+                raise WrongChain(f"{self.identity} {about}: {causes}; nothing was written")
+            if attempt < self.tries:
+                wait = retry.delay(attempt)
+                log.warning(
+                    "%s %s: %s; try %d of %d, next in %.1f s", self.identity, about, causes, attempt, self.tries, wait
+                )
+                time.sleep(wait)
+        raise NodeError(f"{self.identity} {about}: {causes}")
+
+    def _request_is_at_fault(self, error: NodeError, attempt: int) -> bool:
+        """Whether the node is well, so that retrying the same request would be of no use."""
+        if isinstance(error, Throttled | WrongChain) or (attempt < _SUSPECT_AFTER and not isinstance(error, TooMuch)):
+            return False
+        try:
+            self._identify()
+        except NodeError:
+            return False
+        return True
+
+    def _ask(self, calls: dict[int, Call], *, insist: bool) -> dict[int, Answer]:
+        if not self.endpoint.identified:
+            self._identify()
+        if not calls:
+            return {}
+        self._pace(len(calls))
+        answers = self.endpoint.exchange(calls)
+        errors = {id: answer for id, answer in answers.items() if isinstance(answer, RpcError)}
+        throttled = [id for id, error in errors.items() if error.asks_to_slow_down]
+        cut_short = [id for id, error in errors.items() if error.asks_for_less and len(calls) > 1]
+        for id in {*throttled, *cut_short}:
+            del answers[id]
+        if not answers and throttled:
+            raise Throttled(str(errors[throttled[0]]))
+        if not answers and cut_short:
+            raise TooMuch(str(errors[cut_short[0]]))
+        if not answers:
+            raise NodeError(f"{self.endpoint.label} answered none of the calls that it was sent")
+        if insist and (error := errors.get(0)) and not (error.lacks_history or error.lacks_method):
+            raise error
+        return answers
+
+    def _identify(self) -> None:
+        self.endpoint.identified = False
+        self._pace(2)
+        if difference := self.identity.difference(identify(self.endpoint)):
+            raise WrongChain(f"{self.endpoint.label} {difference}")
+        self.endpoint.identified = True
+
+    def _pace(self, calls: int) -> None:
+        if self._limiter:
+            self._limiter.wait(calls, urgent=self._urgent)
+
+
+class _Split(Exception):
+    """Send fewer calls at once."""

@@ -1,0 +1,46 @@
+"""The state of each chain, for `xchain status` and /health."""
+
+from typing import Any
+
+from indexer.models import Chain
+from xchain.core import spans
+from xchain.core.redaction import redact
+
+_MOST_LISTED = 20
+
+
+def of_chain(chain: Chain) -> dict[str, Any]:
+    indexed, parked = chain.indexed(), list(chain.parked.order_by("number").values_list("number", flat=True))
+    tip = indexed[-1][-1] if indexed else None
+    known = spans.merge([*indexed, *spans.of(parked)])
+    gaps = []
+    if known:
+        gaps = spans.subtract(range(known[0].start if chain.start is None else chain.start, known[-1].stop), indexed)
+    final = None if tip is None else max(tip, chain.head or 0) - chain.deepest_reorg
+    return {
+        "chain_id": chain.chain_id,
+        "profile": chain.profile,
+        "nodes": [redact(url) for url in chain.rpc_urls],
+        "head": chain.head,
+        "head_seen_at": chain.head_seen_at and chain.head_seen_at.isoformat(timespec="seconds"),
+        "latest_indexed": tip,
+        "lag": None if chain.head is None or tip is None else max(chain.head - tip, 0),
+        "finalized": min(final, tip) if tip is not None and final is not None and final >= 0 else None,
+        "reorg_limit": chain.deepest_reorg,
+        "reorgs": chain.reorgs.count(),
+        "ranges": [[span[0], span[-1]] for span in indexed],
+        "gaps": [[span[0], span[-1]] for span in gaps],
+        "parked_count": len(parked),
+        "parked": list(chain.parked.order_by("number").values("number", "reason")[:_MOST_LISTED]),
+        "unchecked": chain.waived.names,
+        "halt": chain.halt or None,
+        "error": None if chain.halt else chain.error or None,
+    }
+
+
+def of_all() -> list[dict[str, Any]]:
+    return [of_chain(chain) for chain in Chain.objects.order_by("ordinal")]
+
+
+def is_well(state: dict[str, Any]) -> bool:
+    return not (state["halt"] or state["error"] or state["parked_count"])

@@ -1,0 +1,133 @@
+"""Adds blocks to a chain's index and removes them. Any number of processes may do either at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import Error, IntegrityError
+
+from indexer.evm.records import Header
+from indexer.models import CORE_TABLES, Block, Chain, IndexedRange
+from indexer.rows import Rows
+from xchain.core import bulk, keys, spans
+from xchain.core.database import writing
+from xchain.core.errors import XchainError, one_line
+
+
+class Halted(XchainError):
+    """Nothing is written for this chain until an operator rolls it back."""
+
+
+class StorageError(XchainError):
+    """The database could not take a write, as on a full disk."""
+
+
+class Overtaken(Exception):
+    """Since these blocks were fetched, someone else has stored them or removed blocks. Plan again."""
+
+
+class BrokenLink(Exception):
+    """Block `number` does not link to its stored neighbour, so one of them is an orphan."""
+
+    def __init__(self, number: int, cause: str) -> None:
+        super().__init__(cause)
+        self.number = number
+
+
+def hash_at(chain: Chain, number: int) -> bytes | None:
+    return _column_at(chain, number, "hash")
+
+
+def _column_at(chain: Chain, number: int, column: str) -> bytes | None:
+    if not 0 <= number <= keys.MAX_BLOCK:
+        return None
+    return Block.objects.filter(pk=chain.key(number)).values_list(column, flat=True).first()
+
+
+def refresh(chain: Chain) -> None:
+    """Read the generation that the next write is made against. Call it before fetching."""
+    now = Chain.objects.values_list("generation", "halt", "profile").get(pk=chain.pk)
+    chain.generation, chain.halt, chain.profile = now
+    if chain.halt:
+        raise Halted(f"{chain} is halted: {chain.halt}")
+
+
+def lock(chain: Chain) -> None:
+    """Take the chain's lock until commit, unless it has halted or lost blocks since `refresh`."""
+    now = Chain.objects.select_for_update(no_key=True).values_list("generation", "halt").get(pk=chain.pk)
+    if now != (chain.generation, ""):
+        raise Overtaken
+
+
+@contextmanager
+def storing(chain: Chain, span: range, *, history: bool = False) -> Iterator[None]:
+    """A write transaction whose failure names the blocks."""
+    try:
+        with writing(bulk=history):
+            yield
+    except IntegrityError:
+        raise
+    except (Error, OSError) as error:
+        about = f"{chain} {spans.describe(span)}"
+        raise StorageError(f"{about}: the database refused the write, and kept none of it: {one_line(error)}") from None
+
+
+class Run:
+    """Checked blocks, each linked to the one before, ready to be written together."""
+
+    def __init__(self, first: Header) -> None:
+        self.span = range(first.number, first.number)
+        self.parent_hash = self.last_hash = first.parent_hash
+        self.batches = [bulk.Batch(model) for model in CORE_TABLES]
+
+    def add(self, header: Header, rows: Rows) -> None:
+        if header.parent_hash != self.last_hash:
+            raise BrokenLink(header.number, f"its parent hash is not that of block {header.number - 1}")
+        self.span, self.last_hash = range(self.span.start, header.number + 1), header.hash
+        for batch, table_rows in zip(self.batches, rows, strict=True):
+            batch.add(table_rows)
+
+
+def append(chain: Chain, run: Run, *, history: bool) -> None:
+    """Write the blocks with their progress, whole or not at all."""
+    span = run.span
+    try:
+        with storing(chain, span, history=history):
+            for batch in run.batches:
+                batch.load()
+            # Last, so that loads run side by side: neighbours cannot see each other's rows before they commit.
+            lock(chain)
+            if hash_at(chain, span.start - 1) not in (None, run.parent_hash):
+                raise BrokenLink(span.start, f"its parent hash is not that of the stored block {span.start - 1}")
+            if _column_at(chain, span.stop, "parent_hash") not in (None, run.last_hash):
+                raise BrokenLink(span[-1], f"it is not the parent of the stored block {span.stop}")
+            _mark_indexed(chain, span)
+    except IntegrityError as error:
+        before = chain.generation
+        refresh(chain)
+        if chain.generation == before and spans.subtract(span, chain.indexed()) == [span]:
+            raise StorageError(
+                f"{chain} {spans.describe(span)}: rows of these blocks exist outside any indexed range "
+                f"({one_line(error, 100)}); run xchain verify"
+            ) from None
+        raise Overtaken from None
+
+
+def _mark_indexed(chain: Chain, span: range) -> None:
+    touching = list(chain.ranges.filter(first__lte=span.stop, last__gte=span.start - 1).order_by("first"))
+    merged = touching[0] if touching else IndexedRange(chain=chain, first=span.start)
+    merged.first, merged.last = min(merged.first, span.start), max([span[-1], *(other.last for other in touching)])
+    merged.save()
+    for other in touching[1:]:
+        other.delete()
+    chain.parked.filter(number__range=(span.start, span[-1])).delete()
+
+
+def remove_from(chain: Chain, first: int) -> None:
+    """Remove block `first` and all above it, inside the caller's transaction, which must hold the chain's lock."""
+    for model in reversed(CORE_TABLES):
+        model._default_manager.filter(pk__range=chain.bounds(first)).delete()
+    chain.ranges.filter(first__gte=first).delete()
+    chain.ranges.filter(last__gte=first).update(last=first - 1)
+    chain.parked.filter(number__gte=first).delete()
+    chain.generation += 1
+    chain.save(update_fields=["generation"])
