@@ -1,0 +1,1 @@
+"""A made-up chain behind a real JSON-RPC endpoint."""

@@ -1,0 +1,52 @@
+import json
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from typing import Any
+
+from indexer import status
+from indexer.models import CORE_TABLES
+from xchain.core import commands, indexes, schema, spans
+
+
+class Command(commands.Command):
+    help = "Show each chain's head, indexed ranges, gaps, lag and halt."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        schema.prepare()
+        chains, unbuilt = status.of_all(), [index.name for _, index in indexes.missing(CORE_TABLES)]
+        if options["json"]:
+            self.stdout.write(json.dumps({"chains": chains, "missing_indexes": unbuilt}, indent=2))
+            return
+        if not chains:
+            self.stdout.write("This database has no chains. Start with: xchain run --rpc URL")
+        for chain in chains:
+            self.stdout.write(f"chain {chain['chain_id']} ({chain['profile']})")
+            for label, text in _lines(chain):
+                self.stdout.write(f"  {label:<10} {text}")
+        if unbuilt:
+            self.stdout.write(f"{len(unbuilt)} indexes are not built yet; backfill, run and serve build them.")
+
+
+def _lines(chain: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def blocks(pairs: list[list[int]]) -> str:
+        return spans.describe(*(range(first, last + 1) for first, last in pairs)) if pairs else "none"
+
+    yield "nodes", ", ".join(chain["nodes"]) or "none"
+    yield "head", "not seen yet" if chain["head"] is None else f"{chain['head']}, seen at {chain['head_seen_at']}"
+    yield "indexed", blocks(chain["ranges"])
+    yield "gaps", blocks(chain["gaps"])
+    if chain["lag"] is not None:
+        yield "lag", f"{chain['lag']} blocks"
+    yield "reorgs", f"{chain['reorgs']} so far; halts beyond a depth of {chain['reorg_limit']}"
+    if chain["unchecked"]:
+        yield "unchecked", ", ".join(chain["unchecked"])
+    for parked in chain["parked"]:
+        yield "parked", f"block {parked['number']}: {parked['reason']}"
+    if more := chain["parked_count"] - len(chain["parked"]):
+        yield "parked", f"and {more} more"
+    for problem in ("error", "halt"):
+        if chain[problem]:
+            yield problem, chain[problem]

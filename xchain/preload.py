@@ -1,0 +1,14 @@
+"""Loaded once by the process that workers are forked from, so that each starts at once."""
+
+import gc
+import importlib
+import signal
+
+import django
+
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process
+gc.disable()
+django.setup()
+importlib.import_module("indexer.jobs")
+gc.freeze()
+gc.enable()
