@@ -1,0 +1,109 @@
+"""Times `xchain backfill --core-only` beside ethereum-etl and the COPY floor, in interleaved rounds."""
+
+import argparse
+import statistics
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+
+from benchmarks import ethereum_etl, harness
+from benchmarks.harness import Run, postgres_database, sql
+from xchain.core import keys
+
+PEER = "ethereum-etl, PostgreSQL"
+TABLES = [f"indexer_{name}" for name in ("block", "transaction", "log", "tokentransfer", "withdrawal")]
+FLOOR_STEP = 40  # blocks in one transaction, about what xchain commits at once
+
+
+def backfill(node: str, database: str = "", *, live_indexes: bool = False) -> Run:
+    with harness.environment(database) as env:
+        if live_indexes:  # only empty tables have their indexes built last
+            harness.xchain(env, "backfill", "--core-only", "--rpc", node, "--to", "0")
+        run = harness.xchain(env, "backfill", "--core-only", "--rpc", node)
+        files = Path(env["XCHAIN_HOME"]).glob("*.sqlite3*")
+        run.disk_bytes = harness.postgres_size(database) if database else sum(file.stat().st_size for file in files)
+    return run
+
+
+def copy_floor(filled: str, empty: str, blocks: int) -> Run:
+    """COPY of xchain's own rows, already encoded, on two connections with indexes live."""
+    with harness.environment(empty) as env:
+        harness.xchain(env, "status")  # makes the tables
+    steps = []
+    with psycopg.connect(filled) as session:
+        for first in range(0, blocks, FLOOR_STEP):
+            low, high = keys.bounds(0, first, first + FLOOR_STEP - 1)
+            steps.append({})
+            for table in TABLES:
+                rows = f"SELECT * FROM {table} WHERE id BETWEEN {low} AND {high} ORDER BY id"
+                with session.cursor().copy(f"COPY ({rows}) TO STDOUT (FORMAT BINARY)") as copy:
+                    steps[-1][table] = b"".join(copy)
+
+    def load(share: list[dict[str, bytes]]) -> None:
+        with psycopg.connect(empty) as session:
+            for step in share:
+                for table, data in step.items():
+                    with session.cursor().copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:
+                        copy.write(data)
+                session.commit()
+
+    with harness.measured([]) as run, ThreadPoolExecutor(2) as threads:
+        list(threads.map(load, [steps[0::2], steps[1::2]]))
+    run.disk_bytes = harness.postgres_size(empty)
+    return run
+
+
+def one_round(node: str, server: str, blocks: int) -> dict[str, Run]:
+    runs = {}
+    with postgres_database(server, "etl") as database:
+        runs[PEER] = ethereum_etl.run(node, database, blocks)
+        counts = [sql(database, f"SELECT count(*) FROM {table}") for table in ("blocks", "transactions", "logs")]
+    with postgres_database(server, "xchain") as database:
+        runs["xchain, PostgreSQL"] = backfill(node, database)
+        if counts != [sql(database, f"SELECT count(*) FROM {table}") for table in TABLES[:3]]:
+            raise SystemExit("xchain and ethereum-etl stored different numbers of blocks, transactions or logs")
+        with postgres_database(server, "floor") as empty:
+            runs["COPY floor, indexes live"] = copy_floor(database, empty, blocks)
+    with postgres_database(server, "live") as database:
+        runs["xchain, PostgreSQL, indexes live"] = backfill(node, database, live_indexes=True)
+    runs["xchain, SQLite"] = backfill(node)
+    runs["xchain, SQLite, indexes live"] = backfill(node, live_indexes=True)
+    return runs
+
+
+def report(rounds: dict[str, list[Run]], blocks: int) -> None:
+    print("| | Blocks/s | Times ethereum-etl (lowest to highest) | Largest process, MB | Disk, kB a block |")
+    print("| --- | --: | --: | --: | --: |")
+    for name, runs in rounds.items():
+        ratios = sorted(peer.seconds / run.seconds for peer, run in zip(rounds[PEER], runs, strict=True))
+        speed = statistics.median(blocks / run.seconds for run in runs)
+        ratio = f"{statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})" if name != PEER else "1"
+        memory = round(max(run.peak_bytes for run in runs) / 1e6) or ""
+        print(f"| {name} | {speed:.1f} | {ratio} | {memory} | {runs[0].disk_bytes / blocks / 1e3:.0f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--blocks", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--postgres", default="postgresql://localhost/postgres", help="a server to make databases on")
+    parser.add_argument("--etl-python", default="3.10", help="the Python that uv gives ethereum-etl")
+    options = parser.parse_args()
+    harness.compile_xchain()
+    ethereum_etl.install(options.etl_python)
+    chain = harness.make_chain(options.blocks, options.seed)
+    shown = ("server_version", "shared_buffers", "fsync", "synchronous_commit")
+    print("PostgreSQL:", ", ".join(f"{name} {sql(options.postgres, f'SHOW {name}')}" for name in shown))
+    rounds = defaultdict(list)
+    with harness.replay_node(chain) as node:
+        for _ in range(options.rounds):
+            for name, run in one_round(node, options.postgres, options.blocks).items():
+                rounds[name].append(run)
+    report(rounds, options.blocks)
+
+
+if __name__ == "__main__":
+    main()
