@@ -76,11 +76,11 @@ class Follower:
             if outcome.forked:
                 reorgs.settle(chain, source)
             if generation != chain.generation:
-                return self.wake()
+                self.wake()  # it was a reorg, not a bad block
+                return
             self._failures.record(outcome)
         self._history_end = min(max(first, self._tip() + 1), head.number + 1)
         self._new_history.set()
-        return None
 
     def _tip(self) -> int:
         indexed = self.chain.indexed()
@@ -88,17 +88,24 @@ class Follower:
 
     def _fill(self) -> None:
         if not self._history_end:
-            return None
+            return
         if self._start is None:
             self._start = chains.earliest(self.chain, self._history.source, self._history_end)
         start = self._start
         missing = spans.subtract(range(start, self._history_end), self.chain.indexed())
-        if sum(map(len, missing)) - len(self._failures.within(missing)) <= _WINDOW:
-            return self._history.fill(lambda: range(start, self._history_end))
-        log.info("%s: filling %s", self.chain, spans.describe(*missing))
-        with progress(str(self.chain), bar=False) as report:
+        long = sum(map(len, missing)) - len(self._failures.within(missing)) > _WINDOW
+        if long:
+            log.info("%s: filling %s", self.chain, spans.describe(*missing))
+        with progress(str(self.chain), bar=False) as show:
+
+            def report(done: int, total: int) -> None:
+                show(done, total)
+                if done:
+                    self._tell("history", "")
+
             self._history.fill(lambda: range(start, self._history_end), report)
-        return log.info("%s: has %s", self.chain, spans.describe(*self.chain.indexed()))
+        if long:
+            log.info("%s: has %s", self.chain, spans.describe(*self.chain.indexed()))
 
     def _repeat(
         self, name: str, step: Callable[[], None], wake: threading.Event, pause: Callable[[int], float]

@@ -47,7 +47,7 @@ class History:
     def fill(
         self,
         wanted: Callable[[], range],
-        report: Report = lambda done, total: None,
+        report: Report,
         on_failure: Callable[[], None] = lambda: None,
     ) -> None:
         """Returns when nothing more can be done. `wanted` is asked again before every job."""

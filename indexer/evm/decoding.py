@@ -20,7 +20,7 @@ _BLOCK = msgspec.json.Decoder(wire.Block)
 _RECEIPTS = msgspec.json.Decoder(list[wire.Receipt | None])
 
 # Fields that only repeat what the block says elsewhere.
-_REPEATED = {"blockHash", "blockNumber", "blockTimestamp", "transactionIndex", "to", "type"}
+_REPEATED = {"blockHash", "blockNumber", "blockTimestamp", "transactionIndex", "type"}
 _KNOWN_OF_BLOCK = set(wire.Block.__struct_encode_fields__)
 _KNOWN_OF_TRANSACTION = {*wire.Transaction.__struct_encode_fields__, *_REPEATED}
 _KNOWN_OF_RECEIPT = {*wire.Receipt.__struct_encode_fields__, *_REPEATED} - {"l1Fee"}
@@ -138,8 +138,10 @@ def _transaction(t: wire.Transaction, receipt: wire.Receipt, base_fee: int | Non
         tx.effective_gas_price = tx.gas_price
         if tx.max_fee_per_gas is not None and base_fee is not None:
             tx.effective_gas_price = min(tx.max_fee_per_gas, base_fee + (tx.max_priority_fee_per_gas or 0))
-    if kind <= LAST_ETHEREUM_TYPE and tx.recipient is None:
-        if tx.contract_address is None and tx.nonce is not None:
+    if tx.recipient is None:
+        if kind > LAST_ETHEREUM_TYPE:
+            tx.recipient = data(receipt.to)  # a batch of calls names none itself
+        elif tx.contract_address is None and tx.nonce is not None:
             tx.contract_address = created_address(tx.sender, tx.nonce)
     elif tx.contract_address == bytes(20):
         tx.contract_address = None

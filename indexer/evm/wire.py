@@ -66,6 +66,7 @@ class Receipt(_Wire):
     gas_used: Quantity
     logs: list[Log]
     sender: Address | None = field(name="from", default=None)
+    to: Address | None = None
     logs_bloom: Data | None = None
     status: Quantity | None = None
     root: Data | None = None

@@ -13,7 +13,7 @@ from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from typing import Any
 
-from django.db import connection
+from django.db import connection, connections
 
 # A plain fork would copy the locks and sockets of this process's threads.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -58,7 +58,8 @@ def _start(lifeline: Connection, database: dict[str, Any], setup: Callable[..., 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=[lifeline], daemon=True).start()
     database["OPTIONS"].pop("pool", None)  # a worker keeps its one connection
-    connection.settings_dict.update(database)
+    connections.settings["default"] = database
+    connections["default"] = connections.create_connection("default")
     gc.set_threshold(200_000)  # jobs make many objects and few cycles
     if setup:
         setup(*args)

@@ -1,0 +1,16 @@
+"""The product's settings, kept away from the data and environment of whoever runs the tests."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+_OWN = ("XCHAIN_", "DATABASE_URL", "REDIS_URL", "SYNC_API_KEY", "HUB_API_HOST", "CELERY_BROKER_URL", "SEARCH_URL")
+for _name in [name for name in os.environ if name.startswith(_OWN)]:
+    del os.environ[_name]
+os.environ.update(XCHAIN_HOME=tempfile.mkdtemp(), XCHAIN_RETRY_SECONDS="0.002", XCHAIN_POLL_SECONDS="0.05")
+atexit.register(shutil.rmtree, os.environ["XCHAIN_HOME"], ignore_errors=True)
+
+from settings import *  # noqa: E402, F403
+
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

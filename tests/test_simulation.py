@@ -1,0 +1,88 @@
+"""Real processes under seeded node faults, reorgs and kill -9. More seeds: SIMULATION_SEEDS=50 scripts/test -k simul"""
+
+import json
+import os
+import random
+import signal
+import time
+
+import psutil
+import pytest
+
+from indexer.demo.node import Refusal
+from indexer.models import Block, Chain
+from tests.support.databases import contents
+from tests.support.processes import XCHAIN, backfill, command, eventually
+
+
+def misbehave(node, dice):
+    def intercept(request):
+        fault = dice.randrange(60)
+        if fault == 0:
+            raise ConnectionError
+        if isinstance(request, list):
+            if len(request) > 20:
+                return 200, {"id": None, "error": {"code": -32005, "message": "batch too large"}}
+            if fault < 12:
+                answers = [node.answer(call) for call in request]
+                return 200, dice.sample(answers, len(answers) - fault % 2)
+        return {1: (429, b""), 2: (502, b"<html>"), 3: (200, json.dumps(node.answer(request)).encode()[:-9])}.get(fault)
+
+    def edit(method, params, result):
+        fault = dice.randrange(150)
+        if fault == 0:
+            raise Refusal(-32603, "internal error")
+        if fault == 1 and method != "eth_chainId":
+            return None
+        if method == "eth_getBlockReceipts" and result:
+            return {2: [], 3: result[1:], 4: [receipt | {"logs": []} for receipt in result]}.get(fault, result)
+        if method == "eth_getBlockByNumber" and result and params[1]:
+            return {2: result | {"gasUsed": "0x7"}, 3: result | {"transactions": []}}.get(fault, result)
+        return result
+
+    node.intercept, node.edit = intercept, edit
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 2))))
+def test_any_history_ends_with_the_rows_of_a_clean_index(database, new_database, new_node, spawn, seed):
+    dice, node = random.Random(seed), new_node(500, seed)
+    misbehave(node, random.Random(seed))
+    modes = {"run": ["--port", 0], "backfill": []}
+
+    def start(mode):
+        return spawn(*XCHAIN, mode, "--rpc", node.url, "--workers", 2, *modes[mode], env=database.env)
+
+    for _ in range(6):
+        asked = len(node.requests)
+        running = [start(mode) for mode in dice.choices(list(modes), k=dice.choice((1, 1, 2)))]
+        for _ in range(dice.randint(1, 5)):
+            asked += dice.randint(5, 40)
+            eventually(lambda: len(node.requests) > asked or all(p.poll() is not None for p in running))  # noqa: B023
+            depth = dice.choice((0, 1, 1, 3, 20))
+            node.reorg(depth, dice.choice((max(1, depth - 2), depth + 1, depth + 80)))
+            if dice.random() < 0.2 and running[0].poll() is None:
+                for child in psutil.Process(running[0].pid).children(recursive=True)[-1:]:
+                    child.kill()
+        time.sleep(dice.random() / 20)
+        for process in running:
+            process.send_signal(signal.SIGKILL)
+            assert "Traceback" not in process.finish().output
+        command("verify", "--skip-senders")  # whatever the moment, only whole and linked blocks
+
+    last = start("run")
+    node.reorg(2, 3)
+
+    def caught_up():
+        assert last.poll() is None
+        head = Block.objects.filter(number=node.chain.head, hash=bytes.fromhex(node.hashes()[-1][2:]))
+        return head.exists() and Chain.objects.get().indexed() == [range(node.chain.head + 1)]
+
+    eventually(caught_up, 120)
+    last.kill()
+    assert "Traceback" not in last.output
+    assert not Chain.objects.get().parked.exists()
+    survived = contents()
+    node.behave()
+    new_database()
+    backfill(node)
+    assert survived == contents()
