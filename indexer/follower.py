@@ -30,7 +30,7 @@ _SETTLE_SECONDS = 60
 class Follower:
     def __init__(self, access: Access, stop: threading.Event, workers: int | None = None) -> None:
         self.chain, self._stop = copy.copy(access.chain), stop
-        self._source = access.source(tries=1, urgent=True)  # the next poll is the retry
+        self._source = access.source(tries=3, urgent=True)  # then the next poll tries
         self._failures = Failures(access.chain, retry_parked=True)
         self._history = History(access, self._failures, count=workers, stop=stop)
         self._new_head, self._new_history = threading.Event(), threading.Event()

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, ExitStack
 
 from django.conf import settings
@@ -16,7 +15,7 @@ from indexer import jobs, reorgs
 from indexer.access import Access
 from indexer.failures import Failures
 from indexer.ingest import Outcome, ingest
-from xchain.core import spans, workers
+from xchain.core import retry, spans, workers
 from xchain.core.errors import XchainError
 from xchain.core.progress import Report
 
@@ -26,7 +25,7 @@ MOST_FAILING = 1000  # blocks; past this something is wrong with all of them, an
 _WORTH_WORKERS = 32  # blocks; fewer are done before a process has started
 _FIRST_JOB, _LARGEST_JOB = 8, 2000
 _JOB_SECONDS = 0.5
-_WORKER_LOSSES = 3
+_WORKER_LOSSES = 5  # in a row, with no block written in between
 
 
 def default_workers() -> int:
@@ -42,7 +41,7 @@ class History:
         self._access, self._failures, self._stop = access, failures, stop
         self._chain, self._count = copy.copy(access.chain), count or default_workers()
         self.source = access.source()
-        self._job_size = _FIRST_JOB
+        self._job_size, self._done = _FIRST_JOB, 0
 
     def fill(
         self,
@@ -51,12 +50,16 @@ class History:
         on_failure: Callable[[], None] = lambda: None,
     ) -> None:
         """Returns when nothing more can be done. `wanted` is asked again before every job."""
-        for losses in range(1, _WORKER_LOSSES + 1):
+        self._done = losses = 0
+        while losses < _WORKER_LOSSES:
+            done = self._done
             try:
                 with ExitStack() as resources:
                     return self._fill(wanted, report, on_failure, resources)
-            except BrokenProcessPool:
-                log.warning("%s: a worker process died (%d of %d)", self._chain, losses, _WORKER_LOSSES)
+            except workers.LOST:
+                losses = 1 if self._done > done else losses + 1
+                log.warning("%s: a worker process died; starting them again", self._chain)
+                time.sleep(retry.delay(losses))
         raise XchainError(f"{self._chain}: worker processes keep dying; if memory is short, lower --workers")
 
     def _fill(
@@ -64,11 +67,10 @@ class History:
     ) -> None:
         running: dict[Future[Outcome], range] = {}
         pool: Executor | None = None
-        done = 0
         while not (self._stop and self._stop.is_set()):
             missing = spans.subtract(wanted(), self._chain.indexed())
             left = sum(map(len, missing))
-            report(done, done + left)
+            report(self._done, self._done + left)
             free, next_due = self._free(missing, list(running.values()))
             if pool is None and sum(map(len, free)) > _WORTH_WORKERS and self._count > 1:
                 pool = resources.enter_context(self._pool())
@@ -83,7 +85,7 @@ class History:
             elif free:
                 outcomes.append(ingest(self._chain, self.source, self._next_job(free, left), history=True))
             for outcome in outcomes:
-                done += self._learn_from(outcome)
+                self._done += self._learn_from(outcome)
                 if outcome.failed:
                     on_failure()
             if not (running or outcomes):

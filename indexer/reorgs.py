@@ -25,7 +25,7 @@ def settle(chain: Chain, source: NodeSource) -> int:
 def _unwind_orphans(chain: Chain, source: NodeSource, head: int) -> bool:
     def replacement(number: int) -> Header | None:
         """The node's block, if it is not ours. A node that is behind, or lacks the block, says nothing against it."""
-        ours, theirs = store.hash_at(chain, number), source.header(number)
+        ours, theirs = store.known_hash(chain, number), source.header(number)
         if ours is None:
             raise store.Overtaken
         if theirs is None or theirs.hash == ours:
@@ -36,14 +36,14 @@ def _unwind_orphans(chain: Chain, source: NodeSource, head: int) -> bool:
     lowest: Header | None = None
     highest = 0
     for span in chain.indexed():
-        top = min(span[-1], head)
-        if top < span.start:
+        bottom, top = max(span.start - 1, 0), min(span[-1], head)  # its first block names the one below
+        if top < bottom:
             highest = span[-1]  # beyond a shorter chain, if there was a fork below
         elif found := replacement(top):
             highest = span[-1]
             if not lowest:
                 # Reorgs are shallow as a rule: step down in doubling strides, then halve.
-                lowest, agreed, stride = found, span.start - 1, 1
+                lowest, agreed, stride = found, bottom - 1, 1
                 while lowest.number - agreed > 1:
                     probe = max(lowest.number - stride, (lowest.number + agreed) // 2)
                     if found := replacement(probe):
@@ -61,7 +61,7 @@ def _unwind(chain: Chain, new: Header, orphans: range) -> None:
     depth, limit = len(orphans), chain.deepest_reorg
     with store.storing(chain, orphans):
         store.lock(chain)
-        old_hash = store.hash_at(chain, new.number) or b""
+        old_hash = store.known_hash(chain, new.number) or b""
         if depth > limit:
             chain.halt = (
                 f"the node has replaced {spans.describe(orphans)}, a reorg of depth {depth} with a limit of {limit}. "

@@ -37,6 +37,11 @@ def hash_at(chain: Chain, number: int) -> bytes | None:
     return _column_at(chain, number, "hash")
 
 
+def known_hash(chain: Chain, number: int) -> bytes | None:
+    """The hash of a block that is stored, or whose child is."""
+    return hash_at(chain, number) or _column_at(chain, number + 1, "parent_hash")
+
+
 def _column_at(chain: Chain, number: int, column: str) -> bytes | None:
     if not 0 <= number <= keys.MAX_BLOCK:
         return None

@@ -66,6 +66,13 @@ def test_a_gap_does_not_hide_an_orphan(database, node, api):
     assert api.hashes() == [*node.hashes()[:38], node.hashes()[-1]]
 
 
+def test_an_orphan_just_above_a_shorter_chain_s_head(database, node, api):
+    backfill(node, "--from", 40)
+    node.reorg(3, 2)
+    backfill(node)
+    assert api.hashes() == node.hashes()
+
+
 def test_a_reorg_across_several_ranges(database, node, api):
     for first, last in ((0, 10), (15, 25), (30, 40)):
         backfill(node, "--from", first, "--to", last)

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -43,7 +44,13 @@ def misbehave(node, dice):
     node.intercept, node.edit = intercept, edit
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 2))))
+def kill_a_worker(process):
+    with suppress(psutil.NoSuchProcess):
+        for worker in [worker for child in psutil.Process(process.pid).children() for worker in child.children()][:1]:
+            worker.kill()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 4))))
 def test_any_history_ends_with_the_rows_of_a_clean_index(database, new_database, new_node, spawn, seed):
     dice, node = random.Random(seed), new_node(500, seed)
     misbehave(node, random.Random(seed))
@@ -60,9 +67,8 @@ def test_any_history_ends_with_the_rows_of_a_clean_index(database, new_database,
             eventually(lambda: len(node.requests) > asked or all(p.poll() is not None for p in running))  # noqa: B023
             depth = dice.choice((0, 1, 1, 3, 20))
             node.reorg(depth, dice.choice((max(1, depth - 2), depth + 1, depth + 80)))
-            if dice.random() < 0.2 and running[0].poll() is None:
-                for child in psutil.Process(running[0].pid).children(recursive=True)[-1:]:
-                    child.kill()
+            if dice.random() < 0.2:
+                kill_a_worker(running[0])
         time.sleep(dice.random() / 20)
         for process in running:
             process.send_signal(signal.SIGKILL)

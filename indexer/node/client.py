@@ -115,7 +115,7 @@ class Node:
             errors: list[NodeError] = []
             for _ in range(len(self.endpoints)):
                 try:
-                    return self._ask(calls, insist=insist)
+                    answers = self._ask(calls, insist=insist)
                 except NodeError as error:
                     errors.append(error)
                     if calls and not insist and self._request_is_at_fault(error, attempt):
@@ -123,16 +123,18 @@ class Node:
                             raise _Split from None
                         return dict.fromkeys(calls, error)
                     self.fail_over()
-                    if len(errors) < len(self.endpoints):
-                        log.warning("%s %s: %s; trying %s", self.identity, about, error, self.endpoint.label)
-            causes = "; ".join(map(str, errors))
+                else:
+                    if errors:
+                        log.warning("%s %s: %s; now using %s", self.identity, about, errors[0], self.endpoint.label)
+                    return answers
+            causes = "; ".join(sorted(map(str, errors)))
             if all(isinstance(error, WrongChain) for error in errors):
                 raise WrongChain(f"{self.identity} {about}: {causes}; nothing was written")
             if attempt < self.tries:
                 wait = retry.delay(attempt)
-                log.warning(
-                    "%s %s: %s; try %d of %d, next in %.1f s", self.identity, about, causes, attempt, self.tries, wait
-                )
+                if not self._urgent:  # the head asks all the time, and reports an outage once
+                    tried = f"try {attempt} of {self.tries}, next in {wait:.1f} s"
+                    log.warning("%s %s: %s; %s", self.identity, about, causes, tried)
                 time.sleep(wait)
         raise NodeError(f"{self.identity} {about}: {causes}")
 

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
@@ -18,6 +18,7 @@ from django.db import connection, connections
 # A plain fork would copy the locks and sockets of this process's threads.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["xchain.preload"])
+LOST = (BrokenExecutor, EOFError, ConnectionError)  # a worker has died, or the process that they are forked from
 _held: set[Connection] = set()  # workers exit when their pool's end of the pipe closes
 
 
