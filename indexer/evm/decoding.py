@@ -27,7 +27,7 @@ _KNOWN_OF_RECEIPT = {*wire.Receipt.__struct_encode_fields__, *_REPEATED} - {"l1F
 
 
 @contextmanager
-def _reading(what: str) -> Iterator[None]:
+def reading(what: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -61,21 +61,21 @@ def _scalar(text: str | None) -> bytes | None:
 
 
 def read_header(reply: Json) -> Header:
-    with _reading("header"):
+    with reading("header"):
         return _header(_HEADER.decode(reply))
 
 
 def parse_block(reply: Json) -> wire.Block:
     """Enough to know which receipts to ask for."""
-    with _reading("block"):
+    with reading("block"):
         return _BLOCK.decode(reply)
 
 
 def read_block(parsed: wire.Block, block_reply: Json, receipts_reply: Json, *, unusual: bool = False) -> Block:
     """Fields that Ethereum lacks are kept where the block shows that it has some, or the chain is `unusual`."""
-    with _reading("receipt"):
+    with reading("receipt"):
         receipts = _own_receipts(parsed, _RECEIPTS.decode(receipts_reply))
-    with _reading("block"):
+    with reading("block"):
         header = _header(parsed)
         block = Block(
             header,

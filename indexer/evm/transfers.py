@@ -7,7 +7,10 @@ TRANSFER = keccak(b"Transfer(address,address,uint256)")
 TRANSFER_SINGLE = keccak(b"TransferSingle(address,address,address,uint256,uint256)")
 TRANSFER_BATCH = keccak(b"TransferBatch(address,address,address,uint256[],uint256[])")
 TRANSFER_EVENTS = frozenset((TRANSFER, TRANSFER_SINGLE, TRANSFER_BATCH))
+DEPOSIT = keccak(b"Deposit(address,uint256)")
+WITHDRAWAL = keccak(b"Withdrawal(address,uint256)")
 
+NOBODY = bytes(20)  # mints come from it, and burns go to it
 ERC20, ERC721, ERC1155 = 20, 721, 1155
 
 # Position in its batch, standard, token, sender, recipient, value, token id, operator.

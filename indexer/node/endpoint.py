@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -54,7 +55,7 @@ class Endpoint:
             accept_encoding="gzip", basic_auth=login, basic_auth_encoding="utf-8"
         )
         self._target = urllib3.util.parse_url(url).request_uri
-        tls = {"ssl_context": _tls_context()} if parts.scheme == "https" else {}
+        tls = {"ssl_context": tls_context()} if parts.scheme == "https" else {}
         self._pool = urllib3.connection_from_url(url, **tls)
 
     def close(self) -> None:
@@ -134,7 +135,8 @@ class Endpoint:
         return scrub(text, self.url, self._headers.get("authorization", "").removeprefix("Basic "))
 
 
-def _tls_context() -> Any:
+@cache
+def tls_context() -> Any:
     """The system's authorities, which private networks add to, and certifi's, since some systems show Python none."""
     context = urllib3.util.create_urllib3_context()
     context.load_default_certs()

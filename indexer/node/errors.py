@@ -6,7 +6,15 @@ from xchain.core.errors import XchainError
 
 _SLOW_DOWN = re.compile(r"rate.?limit|\brate\b|capacity|too many requests|per second|quota|request count", re.I)
 _TOO_MUCH = re.compile(r"batch|too large|too big|size.* (limit|exceed)|timeout|timed out", re.I)
-_NO_METHOD = re.compile(r"method.*(not (found|exist|available|enabled|supported|allowed)|disabled)|unsupported", re.I)
+_NO_METHOD = re.compile(
+    r"method.*(not (found|exist|available|enabled|supported|allowed)|disabled)|unsupported|\b(plan|tier)\b", re.I
+)
+_NO_HISTORY = re.compile(
+    r"prun|historical|missing trie|state.* (unavailable|not available)|(header|block) not found", re.I
+)
+_FAILED_IN_EVM = re.compile(
+    r"revert|opcode|out ?of ?gas|vm (execution )?error|jump|stack (und|ov)erflow|exceptional", re.I
+)
 
 
 class NodeError(XchainError):
@@ -41,6 +49,8 @@ class RpcError(NodeError):
 
     @property
     def asks_to_slow_down(self) -> bool:
+        if self.failed_in_evm:
+            return False
         # -32005 means "slow down" on Infura, and "send less at once" on Besu and Nethermind.
         if self.code in (429, -32007, -32009) or _SLOW_DOWN.search(self.message):
             return True
@@ -48,7 +58,7 @@ class RpcError(NodeError):
 
     @property
     def asks_for_less(self) -> bool:
-        return self.code in (-32002, -32003) or bool(_TOO_MUCH.search(self.message))
+        return not self.failed_in_evm and (self.code in (-32002, -32003) or bool(_TOO_MUCH.search(self.message)))
 
     @property
     def lacks_method(self) -> bool:
@@ -57,4 +67,9 @@ class RpcError(NodeError):
 
     @property
     def lacks_history(self) -> bool:
-        return self.code == 4444 or "prun" in self.message.lower()
+        return self.code == 4444 or bool(_NO_HISTORY.search(self.message))
+
+    @property
+    def failed_in_evm(self) -> bool:
+        """A call reverted or halted. The contract chose the rest of the message, so it means nothing."""
+        return self.code == 3 or bool(_FAILED_IN_EVM.search(self.message))

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import sys
 import threading
 from collections.abc import Callable
 
+from indexer.evm.traces import RECURSION_LIMIT
 from xchain.core import retry
 from xchain.core.redaction import redact, scrub
 
@@ -35,6 +37,9 @@ class HeadListener:
     async def _listen(self, stop: threading.Event) -> None:
         from web3 import AsyncWeb3, WebSocketProvider  # slow to import, and needed with --ws alone
 
+        sys.setrecursionlimit(
+            RECURSION_LIMIT
+        )  # the import raises it so far that deeply nested JSON would crash the process
         provider = WebSocketProvider(
             self._url, {"ping_interval": 15, "ping_timeout": 15}, use_text_frames=True, max_connection_retries=1
         )
