@@ -10,8 +10,9 @@ from django.core.paginator import Paginator
 from django.db import models
 from django.http import HttpRequest
 
-from indexer.models import Block, BlockRow, Chain, IndexedRange, Log, ParkedBlock, Reorg, TokenTransfer, Transaction
-from indexer.models.blocks import Withdrawal
+from indexer import models as index
+from indexer.admin_forms import AbiForm, SignatureForm
+from indexer.models import BlockRow, Chain
 from xchain.core import keys
 from xchain.core.fields import BytesField
 from xchain.core.redaction import redact
@@ -91,35 +92,79 @@ class _ChainFilter(admin.SimpleListFilter):
         return queryset
 
 
-class _BlockRowAdmin(ReadOnlyAdmin):
+class _BigTableAdmin(ReadOnlyAdmin):
     """Never counts or sorts a whole table."""
 
-    list_filter = [_ChainFilter]
-    ordering = ["-id"]
+    ordering = ["-pk"]
     paginator = _CappedPaginator
-    search_fields = ["id"]
-    search_help_text = "A hash or an address."
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
     sortable_by = ()
+
+
+class _BlockRowAdmin(_BigTableAdmin):
+    list_filter = [_ChainFilter]
+    search_fields = ["id"]
+    search_help_text = "A hash or an address."
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not (term := search_term.strip()):
             return queryset, False
         if not re.fullmatch("0x([0-9a-fA-F]{2})+", term):
             return queryset.none(), False
-        indexed = [(index.fields[0], bytes.fromhex(term[2:])) for index in self.opts.indexes]
-        return queryset.filter(models.Q(*indexed, _connector=models.Q.OR)), False
+        indexed = [(own.fields[0], bytes.fromhex(term[2:])) for own in self.opts.indexes]
+        return queryset.filter(models.Q(*indexed, _connector=models.Q.OR)) if indexed else queryset.none(), False
 
 
+class _ListOnlyAdmin(_BigTableAdmin):
+    """Its keys are bytes, which do not go into a URL."""
+
+    list_display_links = None
+
+
+class _AddingAdmin(_BigTableAdmin):
+    adding_form: Any
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return admin.ModelAdmin.has_add_permission(self, request)
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return super().get_fields(request, obj) if obj else self.adding_form.Meta.fields
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return super().get_fields(request, obj) if obj else ()
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        return super().get_form(request, obj, change, **kwargs) if obj else self.adding_form
+
+    def save_form(self, request: HttpRequest, form: Any, change: bool) -> Any:
+        form.save(commit=False)  # Django expects its side effect
+        return form.add()
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        """The form has."""
+
+
+admin.site.register(
+    index.ContractAbi,
+    _AddingAdmin,
+    columns=("chain", "address", "version", "name", "source", "verified"),
+    adding_form=AbiForm,
+)
+admin.site.register(index.Signature, _AddingAdmin, columns=("selector", "text", "source"), adding_form=SignatureForm)
 for _model, _base, _columns in (
-    (IndexedRange, _OfChainAdmin, "chain first last"),
-    (ParkedBlock, _OfChainAdmin, "chain number reason tried_at"),
-    (Reorg, _OfChainAdmin, "chain first depth seen_at"),
-    (Block, _BlockRowAdmin, "number hash timestamp transaction_count"),
-    (Transaction, _BlockRowAdmin, "block_number hash sender recipient value success"),
-    (Log, _BlockRowAdmin, "block_number log_index address topic0"),
-    (TokenTransfer, _BlockRowAdmin, "block_number standard token sender recipient value token_id"),
-    (Withdrawal, _BlockRowAdmin, "block_number index address amount"),
+    (index.IndexedRange, _OfChainAdmin, "chain stage first last"),
+    (index.ParkedBlock, _OfChainAdmin, "chain number reason tried_at"),
+    (index.Reorg, _OfChainAdmin, "chain first depth seen_at"),
+    (index.Block, _BlockRowAdmin, "number hash timestamp transaction_count"),
+    (index.Transaction, _BlockRowAdmin, "block_number hash sender recipient value success"),
+    (index.Log, _BlockRowAdmin, "block_number log_index address topic0"),
+    (index.TokenTransfer, _BlockRowAdmin, "block_number standard token sender recipient value token_id"),
+    (index.Withdrawal, _BlockRowAdmin, "block_number index address amount"),
+    (index.InternalTransaction, _BlockRowAdmin, "block_number kind sender recipient value success"),
+    (index.CreatedContract, _BlockRowAdmin, "block_number kind creator address"),
+    (index.BalanceCorrection, _BlockRowAdmin, "block_number token holder token_id summed actual"),
+    (index.Token, _ListOnlyAdmin, "chain address standard name symbol decimals total_supply"),
+    (index.ProxyLink, _BigTableAdmin, "chain proxy target kind block"),
 ):
     admin.site.register(_model, _base, columns=tuple(_columns.split()))

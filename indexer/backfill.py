@@ -1,23 +1,28 @@
 """Indexes one span of one chain, and says whether all of it is there."""
 
-import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-from indexer import chains, reorgs
+from django.db import Error, connection
+
+from indexer import chains, reorgs, stages
 from indexer.access import Access
 from indexer.failures import Failures
 from indexer.history import MOST_FAILING, History
 from indexer.models import CORE_TABLES, Chain
-from xchain.core import indexes, spans
+from indexer.stages.base import Stage
+from indexer.stages.runner import Runner
+from xchain.core import indexes, spans, workers
 from xchain.core.errors import XchainError
 from xchain.core.progress import progress
 
-log = logging.getLogger(__name__)
 
-
-def backfill(access: Access, first: int | None, last: int | None, workers: int | None = None) -> range:
+def backfill(access: Access, first: int | None, last: int | None, chosen: Sequence[Stage], count: int | None) -> range:
     """Returns the span, which by default runs from the node's earliest block to its head; raises if any is missing."""
     chain = access.chain
-    history = History(access, Failures(chain, retry_parked=False), count=workers)
+    history = History(access, Failures(chain, retry_parked=False), count=count)
+    runner = Runner(access, chosen, count=count)
     chains.note_head(chain, history.source.head())
     head = reorgs.settle(chain, history.source)
     start = chains.earliest(chain, history.source, head) if first is None else first
@@ -33,20 +38,50 @@ def backfill(access: Access, first: int | None, last: int | None, workers: int |
         head = history.source.head_number()  # the chain may have become shorter
 
     indexes.drop_if_empty(CORE_TABLES)
-    with progress(str(chain)) as report:
-        while True:
+    if chosen:
+        indexes.drop_if_empty(stages.TABLES)
+    while True:
+        with progress(str(chain)) as report, _alongside(runner, wanted(), bool(chosen)):
             history.fill(wanted, report, look_at_head)
-            filled = wanted(), chain.indexed()
-            head = reorgs.settle(chain, history.source)  # the top has no neighbour to show that it is an orphan
-            if filled == (wanted(), chain.indexed()):
-                break
+        filled = wanted(), chain.indexed()
+        if chosen:
+            with progress(f"{chain} stages") as report:
+                runner.catch_up(wanted(), report)
+        head = reorgs.settle(chain, history.source)  # the top has no neighbour to show that it is an orphan
+        if filled == (wanted(), chain.indexed()):
+            break
     chains.ensure_indexes()
     span = wanted() if last is None else range(start, last + 1)
     if not span:
         raise XchainError(f"{chain}: no block lies between block {start} and block {span.stop - 1}")
     if missing := spans.subtract(span, chain.indexed()):
         raise XchainError(f"{chain}: {spans.describe(*missing)} not indexed. {_why(chain, span, head)}")
+    if runner.errors:
+        raise XchainError("; ".join(map(str, runner.errors.values())))
     return span
+
+
+@contextmanager
+def _alongside(runner: Runner, wanted: range, needed: bool) -> Iterator[None]:
+    """Run the stages while the core index is filled. They stop with it; what is left is done afterwards."""
+
+    def run() -> None:
+        with suppress(XchainError, Error):  # the pass afterwards meets the same trouble, and reports it
+            runner.catch_up(wanted, lambda done, total: None, lambda: True, until=over)
+        connection.close()
+
+    over, thread = threading.Event(), threading.Thread(target=run, daemon=True)
+    if needed:
+        thread.start()
+    try:
+        yield
+    except BaseException:
+        over.set()
+        workers.stop_all()
+        raise
+    over.set()
+    if needed:
+        thread.join()
 
 
 def _why(chain: Chain, span: range, head: int) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from django.utils import timezone
 
+from indexer import stages
 from indexer.access import Access
 from indexer.evm import profiles
 from indexer.evm.profiles import Profile
@@ -24,6 +25,7 @@ from xchain.core.redaction import redact
 
 log = logging.getLogger(__name__)
 
+BULK_TABLES = (*CORE_TABLES, *stages.TABLES)
 _HOPELESS_TRIES = 3  # a mistyped URL should not take minutes to say so
 
 
@@ -36,6 +38,7 @@ class Choices:
     reorg_limit: int | None = None
     rate_limit: int | None = None
     start: int | None = None
+    skipped: Sequence[str] | None = None  # stages
 
 
 def get(chain_id: int) -> Chain:
@@ -126,7 +129,7 @@ def _remember(chain_id: int, found: Mapping[str, Identity], urls: list[str], cho
     if urls and (following or not chain.rpc_urls):
         chain.rpc_urls = urls
     chain.unchecked = choices.unchecked.get(chain_id, chain.waived)
-    for name in ("reorg_limit", "rate_limit", "start"):
+    for name in ("reorg_limit", "rate_limit", "start", "skipped"):
         if (value := getattr(choices, name)) is not None:
             setattr(chain, name, value)
     if following and chain.start is None:
@@ -152,6 +155,6 @@ def earliest(chain: Chain, source: NodeSource, head: int) -> int:
 
 
 def ensure_indexes() -> None:
-    if absent := indexes.missing(CORE_TABLES):
+    if absent := indexes.missing(BULK_TABLES):
         log.info("building %d indexes", len(absent))
-        indexes.build(CORE_TABLES)
+        indexes.build(BULK_TABLES)

@@ -1,21 +1,25 @@
-"""Keeps one chain's index at the node's head, and fills history behind it."""
+"""Keeps one chain's index at the node's head, fills history behind it, and runs its stages."""
 
 import copy
 import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from django.conf import settings
 from django.db import Error, connection
 
-from indexer import chains, reorgs, store
+from indexer import chains, reorgs, stages, store
 from indexer.access import Access
 from indexer.failures import Failures
 from indexer.history import History
 from indexer.ingest import ingest
 from indexer.models import Chain
-from xchain.core import retry, spans
+from indexer.reconciliation import Rounds
+from indexer.stages.balances import Balances
+from indexer.stages.runner import Runner
+from xchain.core import keys, retry, spans
 from xchain.core.database import writing
 from xchain.core.errors import XchainError, one_line
 from xchain.core.progress import progress
@@ -33,21 +37,31 @@ class Follower:
         self._source = access.source(tries=3, urgent=True)  # then the next poll tries
         self._failures = Failures(access.chain, retry_parked=True)
         self._history = History(access, self._failures, count=workers, stop=stop)
-        self._new_head, self._new_history = threading.Event(), threading.Event()
+        self._runner = Runner(access, stages.chosen(access.chain.skipped), count=workers, stop=stop)
+        self._rounds = Rounds()
+        self._new_head, self._new_history, self._new_blocks = (threading.Event() for _ in range(3))
+        self._filling = False
         self._history_end = 0  # history stays below this block
         self._start: int | None = self.chain.start or None
         self._settled_at = self._idle_polls = 0.0
-        self._errors = {"head": self.chain.error, "history": ""}
+        self._errors = {"head": self.chain.error, "history": "", "stages": ""}
         self._told = threading.Lock()
 
     def wake(self) -> None:
         self._new_head.set()
 
-    def follow_head(self) -> None:
-        self._repeat("head", self.poll, self._new_head, lambda failures: settings.POLL_SECONDS)
+    def wake_all(self) -> None:
+        for event in (self._new_head, self._new_history, self._new_blocks):
+            event.set()
 
-    def fill_history(self) -> None:
-        self._repeat("history", self._fill, self._new_history, retry.delay)
+    @property
+    def loops(self) -> list[Callable[[], None]]:
+        """Each needs a thread of its own."""
+        return [
+            partial(self._repeat, "head", self.poll, self._new_head, lambda failures: settings.POLL_SECONDS),
+            partial(self._repeat, "history", self._fill, self._new_history, retry.delay),
+            partial(self._repeat, "stages", self._derive, self._new_blocks, retry.delay),
+        ]
 
     def poll(self) -> None:
         """Compare tips, unwind if need be, and index what is new."""
@@ -81,6 +95,7 @@ class Follower:
             self._failures.record(outcome)
         self._history_end = min(max(first, self._tip() + 1), head.number + 1)
         self._new_history.set()
+        self._new_blocks.set()
 
     def _tip(self) -> int:
         indexed = self.chain.indexed()
@@ -102,21 +117,41 @@ class Follower:
                 show(done, total)
                 if done:
                     self._tell("history", "")
+                    self._new_blocks.set()
 
-            self._history.fill(lambda: range(start, self._history_end), report)
+            self._filling = long
+            try:
+                self._history.fill(lambda: range(start, self._history_end), report)
+            finally:
+                self._filling = False
         if long:
             log.info("%s: has %s", self.chain, spans.describe(*self.chain.indexed()))
 
+    def _derive(self) -> str | None:
+        if self._start is None or not self._history_end:
+            return None
+        runner = self._runner
+
+        def problem() -> str:
+            return "; ".join(map(str, runner.errors.values()))
+
+        start = min([self._start, *(span.start for span in self.chain.indexed())])
+        runner.catch_up(
+            range(start, keys.MAX_BLOCK + 1), lambda *_: self._tell("stages", problem()), lambda: self._filling
+        )
+        if stages.BY_NAME[Balances.name] in stages.chosen(self.chain.skipped):
+            self._rounds.take_turn(runner.chain, runner.source)
+        return problem()
+
     def _repeat(
-        self, name: str, step: Callable[[], None], wake: threading.Event, pause: Callable[[int], float]
+        self, name: str, step: Callable[[], str | None], wake: threading.Event, pause: Callable[[int], float]
     ) -> None:
         failures = 0
         while not self._stop.is_set():
             wake.clear()
             try:
                 try:
-                    step()
-                    failures, problem = 0, ""
+                    failures, problem = 0, step() or ""
                 except store.Halted as halted:
                     problem = str(halted)
                 except XchainError as error:
@@ -140,8 +175,8 @@ class Follower:
             if problem and problem not in self._errors.values():
                 log.error("%s", problem)
             elif not problem:
-                log.info("%s: the %s is moving again", self.chain, name)
+                log.info("%s %s: moving again", self.chain, name)
             errors = self._errors | {name: problem}
             with writing():
-                Chain.objects.filter(pk=self.chain.pk).update(error=errors["head"] or errors["history"])
+                Chain.objects.filter(pk=self.chain.pk).update(error=next(filter(None, errors.values()), ""))
             self._errors = errors

@@ -1,9 +1,10 @@
-"""Starts the threads that follow chains."""
+"""Starts and stops the threads that follow chains."""
 
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from django.db import connection
 
@@ -11,14 +12,17 @@ from indexer.access import Access
 from indexer.follower import Follower
 from indexer.node.errors import WrongChain
 from indexer.node.heads import HeadListener
+from xchain.core import workers
 from xchain.core.database import writing
 
+_GRACE_SECONDS = 2  # for steps under way; one that takes longer is cut off, which loses nothing
 
-def listen(
-    accesses: Sequence[Access], ws_urls: Sequence[str], stop: threading.Event, workers: int | None = None
-) -> list[threading.Thread]:
+
+@contextmanager
+def listening(accesses: Sequence[Access], ws_urls: Sequence[str], count: int | None = None) -> Iterator[None]:
     """`ws_urls` are new ones: each is remembered for the chain that it turns out to serve."""
-    followers = {access.chain.chain_id: Follower(access, stop, workers) for access in accesses}
+    stop = threading.Event()
+    followers = {access.chain.chain_id: Follower(access, stop, count) for access in accesses}
     found: dict[int, list[str]] = {}
 
     def waker_for(url: str, chain_id: int) -> Callable[[], None]:
@@ -32,12 +36,20 @@ def listen(
             connection.close()
         return follower.wake
 
-    loops: list[Callable[[], Any]] = []
-    for follower in followers.values():
-        loops += [follower.follow_head, follower.fill_history]
+    def start(loop: Callable[[], None]) -> threading.Thread:
+        (thread := threading.Thread(target=loop, daemon=True)).start()
+        return thread
+
+    threads = [start(loop) for follower in followers.values() for loop in follower.loops]
     for url in dict.fromkeys(ws_urls or [url for access in accesses for url in access.chain.ws_urls]):
-        loops.append(partial(HeadListener(url, partial(waker_for, url)).run, stop))
-    threads = [threading.Thread(target=loop, daemon=True) for loop in loops]
-    for thread in threads:
-        thread.start()
-    return threads
+        start(partial(HeadListener(url, partial(waker_for, url)).run, stop))
+    try:
+        yield
+    finally:
+        stop.set()
+        workers.stop_all()
+        for follower in followers.values():
+            follower.wake_all()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))

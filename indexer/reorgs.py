@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from indexer import store
+from indexer import stages, store
 from indexer.evm.records import Header
 from indexer.models import Chain
 from indexer.node.source import NodeSource
@@ -60,6 +60,7 @@ def _unwind_orphans(chain: Chain, source: NodeSource, head: int) -> bool:
 def _unwind(chain: Chain, new: Header, orphans: range) -> None:
     depth, limit = len(orphans), chain.deepest_reorg
     with store.storing(chain, orphans):
+        stages.lock_all(chain)
         store.lock(chain)
         old_hash = store.known_hash(chain, new.number) or b""
         if depth > limit:
@@ -71,15 +72,22 @@ def _unwind(chain: Chain, new: Header, orphans: range) -> None:
             chain.save(update_fields=["halt"])
             return
         chain.reorgs.create(first=new.number, depth=depth, old_hash=old_hash, new_hash=new.hash)
-        store.remove_from(chain, new.number)
+        _remove_from(chain, new.number)
     log.info("%s: reorg of depth %d; removed %s", chain, depth, spans.describe(orphans))
+
+
+def _remove_from(chain: Chain, first: int) -> None:
+    for stage in reversed(stages.ALL):
+        stage.unwind(chain, first)
+    store.remove_from(chain, first)
 
 
 def rollback(chain: Chain, keep: int) -> None:
     """Remove everything above block `keep` and clear a halt. Keeping nothing also forgets the genesis."""
     with store.storing(chain, range(keep + 1, keys.MAX_BLOCK + 1)):
+        stages.lock_all(chain)
         chain = Chain.objects.select_for_update(no_key=True).get(pk=chain.pk)
-        store.remove_from(chain, keep + 1)
+        _remove_from(chain, keep + 1)
         chain.halt = ""
         if keep < 0:
             chain.genesis_hash = None

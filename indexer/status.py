@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from indexer.models import Chain
+from indexer import stages
+from indexer.models import CORE, Chain
+from indexer.stages.decoding import Decoding
+from indexer.stages.traces import UNAVAILABLE, Traces
 from xchain.core import spans
 from xchain.core.redaction import redact
 
@@ -10,7 +13,8 @@ _MOST_LISTED = 20
 
 
 def of_chain(chain: Chain) -> dict[str, Any]:
-    indexed, parked = chain.indexed(), list(chain.parked.order_by("number").values_list("number", flat=True))
+    progress = chain.progress()
+    indexed, parked = progress[CORE], list(chain.parked.order_by("number").values_list("number", flat=True))
     tip = indexed[-1][-1] if indexed else None
     known = spans.merge([*indexed, *spans.of(parked)])
     gaps = []
@@ -28,14 +32,34 @@ def of_chain(chain: Chain) -> dict[str, Any]:
         "finalized": min(final, tip) if tip is not None and final is not None and final >= 0 else None,
         "reorg_limit": chain.deepest_reorg,
         "reorgs": chain.reorgs.count(),
-        "ranges": [[span[0], span[-1]] for span in indexed],
-        "gaps": [[span[0], span[-1]] for span in gaps],
+        "ranges": pairs(indexed),
+        "gaps": pairs(gaps),
+        "stages": _of_stages(chain, progress),
         "parked_count": len(parked),
         "parked": list(chain.parked.order_by("number").values("number", "reason")[:_MOST_LISTED]),
         "unchecked": chain.waived.names,
         "halt": chain.halt or None,
         "error": None if chain.halt else chain.error or None,
     }
+
+
+def pairs(some: list[range]) -> list[list[int]]:
+    return [[span[0], span[-1]] for span in some]
+
+
+def _of_stages(chain: Chain, progress: dict[str, list[range]]) -> dict[str, Any]:
+    chosen = stages.chosen(chain.skipped)
+    states: dict[str, dict[str, Any]] = {
+        stage.name: {
+            "on": stage in chosen and stage.is_on(chain),
+            "ranges": pairs(progress[stage.name]),
+            "pending": sum(map(len, spans.without(progress[CORE], progress[stage.name]))),
+        }
+        for stage in stages.ALL
+    }
+    states[Traces.name]["unavailable"] = pairs(progress[UNAVAILABLE])
+    states[Decoding.name]["contracts_to_redo"] = chain.redecodes.count()
+    return states
 
 
 def of_all() -> list[dict[str, Any]]:

@@ -1,12 +1,12 @@
 """Adds blocks to a chain's index and removes them. Any number of processes may do either at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from django.db import Error, IntegrityError
 
 from indexer.evm.records import Header
-from indexer.models import CORE_TABLES, Block, Chain, IndexedRange
+from indexer.models import CORE, CORE_TABLES, Block, BlockRow, Chain, IndexedRange
 from indexer.rows import Rows
 from xchain.core import bulk, keys, spans
 from xchain.core.database import writing
@@ -50,8 +50,9 @@ def _column_at(chain: Chain, number: int, column: str) -> bytes | None:
 
 def refresh(chain: Chain) -> None:
     """Read the generation that the next write is made against. Call it before fetching."""
-    now = Chain.objects.values_list("generation", "halt", "profile").get(pk=chain.pk)
-    chain.generation, chain.halt, chain.profile = now
+    names = ("generation", "halt", "profile", "trace_style", "abi_revision")
+    for name, value in Chain.objects.values(*names).get(pk=chain.pk).items():
+        setattr(chain, name, value)
     if chain.halt:
         raise Halted(f"{chain} is halted: {chain.halt}")
 
@@ -105,7 +106,8 @@ def append(chain: Chain, run: Run, *, history: bool) -> None:
                 raise BrokenLink(span.start, f"its parent hash is not that of the stored block {span.start - 1}")
             if _column_at(chain, span.stop, "parent_hash") not in (None, run.last_hash):
                 raise BrokenLink(span[-1], f"it is not the parent of the stored block {span.stop}")
-            _mark_indexed(chain, span)
+            mark(chain, CORE, span)
+            chain.parked.filter(number__range=(span.start, span[-1])).delete()
     except IntegrityError as error:
         before = chain.generation
         refresh(chain)
@@ -117,14 +119,29 @@ def append(chain: Chain, run: Run, *, history: bool) -> None:
         raise Overtaken from None
 
 
-def _mark_indexed(chain: Chain, span: range) -> None:
-    touching = list(chain.ranges.filter(first__lte=span.stop, last__gte=span.start - 1).order_by("first"))
-    merged = touching[0] if touching else IndexedRange(chain=chain, first=span.start)
+def mark(chain: Chain, stage: str, span: range) -> None:
+    """Record that a stage has done these blocks. The caller holds the chain's lock."""
+    touching = list(chain.ranges.filter(stage=stage, first__lte=span.stop, last__gte=span.start - 1).order_by("first"))
+    merged = touching[0] if touching else IndexedRange(chain=chain, stage=stage, first=span.start)
     merged.first, merged.last = min(merged.first, span.start), max([span[-1], *(other.last for other in touching)])
     merged.save()
     for other in touching[1:]:
         other.delete()
-    chain.parked.filter(number__range=(span.start, span[-1])).delete()
+
+
+def unmark(chain: Chain, stage: str, span: range) -> None:
+    kept = spans.without(chain.indexed(stage), [span])
+    chain.ranges.filter(stage=stage).delete()
+    IndexedRange.objects.bulk_create(IndexedRange(chain=chain, stage=stage, first=s.start, last=s[-1]) for s in kept)
+
+
+def leading_part(chain: Chain, span: range, most: Mapping[type[BlockRow], int]) -> range:
+    """The first blocks of `span`, up to the one in which some table reaches its number of rows."""
+    for model, count in most.items():
+        rows = model._default_manager.filter(pk__range=chain.bounds(span.start, span[-1])).order_by("pk")
+        for key in rows.values_list("pk", flat=True)[count - 1 : count]:
+            span = range(span.start, keys.block_of(key) + 1)
+    return span
 
 
 def remove_from(chain: Chain, first: int) -> None:

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 
-from indexer import store
+from indexer import models, store
 from indexer.evm import checks, encoding, profiles, signatures
 from indexer.evm.records import LAST_ETHEREUM_TYPE, Block, Check
 from indexer.models import CORE_TABLES, Chain
-from indexer.models import Block as BlockModel
 from indexer.rows import Rows, from_rows, to_rows
 from xchain.core import bulk, keys, spans, workers
 from xchain.core.database import snapshot
 from xchain.core.progress import Report
 
-_MOST_BLOCKS, _MOST_TRANSACTIONS = 1000, 2500  # read at once
+_READ_AT_ONCE = {models.Block: 1000, models.Transaction: 2500, models.Log: 10_000}
 
 
 @dataclass
@@ -54,15 +53,9 @@ def _parts(chain: Chain) -> Iterator[range]:
     """Spans that cover every possible block number, so that stray rows are met too."""
     start = 0
     while start <= keys.MAX_BLOCK:
-        blocks = BlockModel.objects.filter(pk__range=chain.bounds(start)).order_by("pk")
-        stop, transactions = keys.MAX_BLOCK + 1, 0
-        for count, (key, size) in enumerate(blocks.values_list("pk", "transaction_count")[:_MOST_BLOCKS], 1):
-            transactions += size
-            if count == _MOST_BLOCKS or transactions >= _MOST_TRANSACTIONS:
-                stop = keys.block_of(key) + 1
-                break
-        yield range(start, stop)
-        start = stop
+        part = store.leading_part(chain, range(start, keys.MAX_BLOCK + 1), _READ_AT_ONCE)
+        yield part
+        start = part.stop
 
 
 def check_span(chain: Chain, span: range, senders: bool) -> Findings:

@@ -22,6 +22,9 @@ ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_hosts]
 POLL_SECONDS = env.positive("XCHAIN_POLL_SECONDS", 2)
 RETRY_SECONDS = env.positive("XCHAIN_RETRY_SECONDS", 1)
 RPC_TIMEOUT_SECONDS = env.positive("XCHAIN_RPC_TIMEOUT_SECONDS", 60)
+RECONCILE_SECONDS = env.positive("XCHAIN_RECONCILE_SECONDS", 60)
+SOURCIFY_URL = env.url("XCHAIN_SOURCIFY_URL", "https", "http").rstrip("/")
+FOURBYTE_URL = env.url("XCHAIN_4BYTE_URL", "https", "http").rstrip("/")
 MAX_REPLY_BYTES = int(env.positive("XCHAIN_MAX_REPLY_MB", 128) * 2**20)
 
 CACHES: dict[str, Any] = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}
@@ -46,6 +49,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "rest_framework.authtoken",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -73,9 +77,11 @@ TEMPLATES = [
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
         "xchain.core.access.KeyAuthentication",
+        "rest_framework.authentication.TokenAuthentication",
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["xchain.core.access.MayRead"],
+    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "EXCEPTION_HANDLER": "xchain.core.replies.api_error",
     "URL_FORMAT_OVERRIDE": None,

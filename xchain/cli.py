@@ -16,6 +16,9 @@ usage: xchain COMMAND [OPTIONS]
   status                show heads, indexed ranges, gaps and halts
   verify                check stored rows against their block hashes
   rollback              remove everything above a block
+  reconcile             correct token balances against balanceOf
+  abi add               register a contract's ABI, and decode its history
+  signature add|import  add to the signature database
   createsuperuser       add a login for /admin/
 
 `xchain COMMAND --help` lists a command's options.

@@ -23,7 +23,7 @@ def health(request: Request) -> Response:
 def index(request: Request) -> Response:
     """Where to go from the printed address."""
     link = request.build_absolute_uri
-    lists = ("blocks", "transactions", "logs", "token-transfers", "withdrawals")
+    lists = ("blocks", "transactions", "logs", "token-transfers", "withdrawals", "internal-transactions", "tokens")
     chains = {
         chain_id: {name: link(f"/api/v1/chains/{chain_id}/{name}") for name in lists}
         for chain_id in Chain.objects.values_list("chain_id", flat=True)

@@ -9,6 +9,7 @@ import django
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process
 gc.disable()
 django.setup()
-importlib.import_module("indexer.jobs")
+for module in ("indexer.history", "indexer.stages.runner"):
+    importlib.import_module(module)
 gc.freeze()
 gc.enable()

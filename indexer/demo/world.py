@@ -11,11 +11,11 @@ from coincurve import PrivateKey
 from indexer.evm.hashes import created_address, keccak
 from indexer.evm.records import Log
 from indexer.evm.signatures import address_of
-from indexer.evm.transfers import TRANSFER, TRANSFER_BATCH, TRANSFER_SINGLE
+from indexer.evm.transfers import NOBODY, TRANSFER, TRANSFER_BATCH, TRANSFER_SINGLE
 
 KEYS = {address_of(key.public_key): key for key in (PrivateKey(keccak(b"xchain demo %d" % n)) for n in range(8))}
 ACCOUNTS = list(KEYS)
-DEPLOYER, NOBODY = ACCOUNTS[0], bytes(20)
+DEPLOYER = ACCOUNTS[0]
 COIN, NFT, ITEMS, SPLITTER = (created_address(DEPLOYER, nonce) for nonce in range(4))
 _APPROVAL = keccak(b"Approval(address,address,uint256)")
 _UNIT = 10**18

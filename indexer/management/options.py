@@ -1,9 +1,11 @@
-"""The options that `run` and `backfill` share."""
+"""The options that commands share."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any
 
+from indexer import stages
 from indexer.chains import Choices
 from indexer.evm.records import NO_CHECKS, Check
 from indexer.node.endpoint import check_url
@@ -23,6 +25,12 @@ def url(*schemes: str) -> Callable[[str], str]:
             raise argparse.ArgumentTypeError(error) from None
 
     return parse
+
+
+def address(text: str) -> bytes:
+    if not re.fullmatch("0[xX][0-9a-fA-F]{40}", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an address: expected 0x and 40 hex digits")
+    return bytes.fromhex(text.strip()[2:])
 
 
 def _waiver(text: str) -> tuple[int, Check]:
@@ -45,8 +53,20 @@ def add_node_options(parser: argparse.ArgumentParser, *, required: bool) -> None
     add("--reorg-limit", type=block_number, metavar="N", help="halt on a deeper reorg (default: 128; 0 on BFT chains)")
     add("--unchecked", type=_waiver, action="append", default=[], metavar="ID:CHECKS",
         help="checks that this chain's blocks may fail, as a failed check suggests")  # fmt: skip
+    add("--skip-stage", choices=[*stages.BY_NAME, "none"], action="append", metavar="NAME",
+        help=f"leave out a stage, and those that need it: {', '.join(stages.BY_NAME)}; or none")  # fmt: skip
+    add("--core-only", action="store_true", help="stop at blocks, transactions, logs and token transfers")
     add("--chain", type=chain_id, action="append", default=[], metavar="ID", help="the chain that the URLs must serve")
 
 
-def choices(options: dict[str, Any], start: int | None = None) -> Choices:
-    return Choices(options["chain"], dict(options["unchecked"]), options["reorg_limit"], options["rate_limit"], start)
+def skipped(options: dict[str, Any]) -> list[str] | None:
+    if options["core_only"]:
+        return list(stages.BY_NAME)
+    return options["skip_stage"] and [name for name in options["skip_stage"] if name != "none"]
+
+
+def choices(options: dict[str, Any], *, following: bool) -> Choices:
+    chosen = Choices(options["chain"], dict(options["unchecked"]), options["reorg_limit"], options["rate_limit"])
+    if following:
+        chosen.start, chosen.skipped = options["first"], skipped(options)
+    return chosen

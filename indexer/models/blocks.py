@@ -9,7 +9,7 @@ from xchain.core import keys
 from xchain.core.fields import BytesField, JsonTextField, KeyedIndex, KeyField, Uint256Field
 
 # For joins alone. A block's rows are written and removed together, and found by key range.
-_LINK: dict[str, Any] = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_index": False, "related_name": "+"}
+LINK: dict[str, Any] = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_index": False, "related_name": "+"}
 
 
 class BlockRow(models.Model):
@@ -72,7 +72,7 @@ class Block(BlockRow):
 class Transaction(BlockRow):
     """A transaction with its receipt. One that created a contract has `contract_address` and `success`."""
 
-    block = models.ForeignKey(Block, **_LINK)
+    block = models.ForeignKey(Block, **LINK)
     hash = BytesField()
     type = models.SmallIntegerField()
     sender = BytesField()
@@ -116,7 +116,7 @@ class Transaction(BlockRow):
 
 
 class Log(BlockRow):
-    transaction = models.ForeignKey(Transaction, **_LINK)
+    transaction = models.ForeignKey(Transaction, **LINK)
     log_index = models.IntegerField()
     address = BytesField()
     data = BytesField()
@@ -136,7 +136,7 @@ class Log(BlockRow):
 class TokenTransfer(BlockRow):
     STANDARDS = {transfers.ERC20: "erc20", transfers.ERC721: "erc721", transfers.ERC1155: "erc1155"}
 
-    transaction = models.ForeignKey(Transaction, **_LINK)
+    transaction = models.ForeignKey(Transaction, **LINK)
     log_index = models.IntegerField()
     batch_index = models.IntegerField()
     standard = models.SmallIntegerField(choices=STANDARDS)

@@ -1,11 +1,15 @@
 """Chains, and how far each is indexed."""
 
+from collections import defaultdict
+
 from django.db import models
 
 from indexer.evm.profiles import Profile
 from indexer.evm.records import Check
 from xchain.core import keys
 from xchain.core.fields import BytesField, Uint256Field
+
+CORE = "core"
 
 
 class Chain(models.Model):
@@ -24,6 +28,11 @@ class Chain(models.Model):
     head_seen_at = models.DateTimeField(null=True)
     error = models.TextField(default="", help_text="Why the head cannot be followed just now.")
     halt = models.TextField(default="", help_text="Why nothing is written until a rollback.")
+    skipped = models.JSONField(default=list, help_text="The stages that `run` leaves out.")
+    trace_style = models.CharField(max_length=16, default="", help_text="Formats number calls apart, so it has one.")
+    abi_revision = models.BigIntegerField(
+        default=0, help_text="A random number that changes with its ABIs and proxies."
+    )
 
     def __str__(self) -> str:
         return f"chain {self.chain_id}"
@@ -42,14 +51,26 @@ class Chain(models.Model):
     def bounds(self, first: int = 0, last: int = keys.MAX_BLOCK) -> tuple[int, int]:
         return keys.bounds(self.ordinal, first, last)
 
-    def indexed(self) -> list[range]:
-        return [range(first, last + 1) for first, last in self.ranges.order_by("first").values_list("first", "last")]
+    def address_key(self, address: bytes) -> bytes:
+        """The primary key of a token or a contract."""
+        return bytes([self.ordinal]) + address
+
+    def progress(self) -> dict[str, list[range]]:
+        """The spans that the core index and each stage have done, from one read."""
+        done: dict[str, list[range]] = defaultdict(list)
+        for stage, first, last in self.ranges.order_by("first").values_list("stage", "first", "last"):
+            done[stage].append(range(first, last + 1))
+        return done
+
+    def indexed(self, stage: str = CORE) -> list[range]:
+        return self.progress()[stage]
 
 
 class IndexedRange(models.Model):
-    """A run of stored blocks, each linked to the one before. Two ranges never touch."""
+    """A run of stored blocks, each linked to the one before, or that a stage has done. Two ranges never touch."""
 
     chain = models.ForeignKey(Chain, models.CASCADE, related_name="ranges")
+    stage = models.CharField(max_length=32, default=CORE)
     first = models.BigIntegerField()
     last = models.BigIntegerField()
 

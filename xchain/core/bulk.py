@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from django.db import connection, models
 
 from xchain.core.database import is_sqlite
-from xchain.core.fields import SQLITE_MAX_INTEGER, JsonTextField, Uint256Field, sqlite_uint256
+from xchain.core.fields import SQLITE_MAX_INTEGER, JsonTextField, Uint256Field, json_text, sqlite_uint256
 
 Row = tuple[Any, ...]
 
@@ -31,7 +31,7 @@ def _describe(model: type[models.Model]) -> _Table:
     return _Table(
         f"{quote(model._meta.db_table)} ({', '.join(quote(str(field.column)) for field in fields)})",
         fields,
-        [position for position, field in enumerate(fields) if isinstance(field, JsonTextField)],
+        [position for position, field in enumerate(fields) if isinstance(field, JsonTextField | models.JSONField)],
         [position for position, field in enumerate(fields) if isinstance(field, Uint256Field)],
     )
 
@@ -50,9 +50,9 @@ class Batch:
             return
         table = self._table
         for column in table.json_columns:
-            if any(row[column] is not None for row in rows):
-                to_text = table.fields[column].get_prep_value
-                rows = [(*row[:column], to_text(row[column]), *row[column + 1 :]) for row in rows]
+            as_text = isinstance(table.fields[column], JsonTextField) or is_sqlite()
+            if as_text and any(row[column] is not None for row in rows):
+                rows = [(*row[:column], json_text(row[column]), *row[column + 1 :]) for row in rows]
         if self._copy is None and is_sqlite():
             self._rows += _narrowed(rows, table.uint_columns)
             return
@@ -103,3 +103,42 @@ def _encoder(table: _Table, file: io.BytesIO) -> Any:
 def read(model: type[models.Model], bounds: tuple[int, int]) -> list[Row]:
     """The rows whose keys lie within `bounds`, in key order."""
     return list(model._default_manager.filter(pk__range=bounds).order_by("pk").values_list())
+
+
+def insert(model: type[models.Model], rows: Sequence[Row]) -> None:
+    batch = Batch(model)
+    batch.add(rows)
+    batch.load()
+
+
+def fetch(model: type[models.Model], keys: Sequence[bytes | int], *columns: str) -> dict[Any, Row]:
+    """The named columns of the rows that exist, by key. The ORM would take longer to list the keys than this to run."""
+    fields = [model._meta.get_field(column) for column in columns]
+    names = "".join(f", {connection.ops.quote_name(str(field.column))}" for field in fields)  # type: ignore[union-attr]
+    rows = _by_keys(model, f"SELECT {{key}}{names}", keys)
+    for at, field in enumerate(fields, 1):
+        if isinstance(field, Uint256Field):
+            rows = [(*row[:at], field.to_python(row[at]), *row[at + 1 :]) for row in rows]
+    return {row[0]: row[1:] for row in rows}
+
+
+def delete(model: type[models.Model], keys: Sequence[bytes | int]) -> None:
+    _by_keys(model, "DELETE", keys)
+
+
+def _by_keys(model: type[models.Model], verb: str, keys: Sequence[bytes | int]) -> list[Row]:
+    key, table = map(connection.ops.quote_name, (str(model._meta.pk.column), model._meta.db_table))
+    start, rows = f"{verb.format(key=key)} FROM {table} WHERE {key}", []
+    connection.ensure_connection()
+    with connection.wrap_database_errors:
+        if is_sqlite():
+            for at in range(0, len(keys), 5000):
+                some = keys[at : at + 5000]
+                rows += connection.connection.execute(f"{start} IN ({','.join('?' * len(some))})", some)
+        elif keys:
+            from psycopg import Cursor  # Django's own cursor spells parameters out as text
+
+            with Cursor(connection.connection) as cursor:
+                cursor.execute(f"{start} = ANY(%b)", [list(keys)], binary=True, prepare=False)
+                rows = cursor.fetchall() if cursor.description else []
+    return rows

@@ -19,13 +19,30 @@ def exclusive(name: str) -> Iterator[None]:
         with FileLock(f"{connection.settings_dict['NAME']}.{name}.lock").acquire(poll_interval=0.002):
             yield
         return
-    key = zlib.crc32(f"xchain {name}".encode())
+    key = _lock_key(name)
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_lock(%s)", [key])
         try:
             yield
         finally:
             cursor.execute("SELECT pg_advisory_unlock(%s)", [key])
+
+
+def lock_until_commit(name: str) -> None:
+    """Inside `writing`. On SQLite that is exclusive already."""
+    if not is_sqlite():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_lock_key(name)])
+
+
+def _lock_key(name: str) -> int:
+    return zlib.crc32(f"xchain {name}".encode())
+
+
+def release() -> None:
+    """Hand this thread's connection back to the pool, before a wait."""
+    if connection.settings_dict["OPTIONS"].get("pool"):
+        connection.close()
 
 
 @contextmanager

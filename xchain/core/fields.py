@@ -50,6 +50,19 @@ class BytesField(_Field):
         return "blob" if connection.vendor == "sqlite" else "bytea"
 
 
+class Slice(models.Func):
+    """`size` bytes of a BytesField, from the offset `start`."""
+
+    function = "substr"
+
+    def __init__(self, column: str, start: int, size: int) -> None:
+        super().__init__(column, start + 1, size, output_field=BytesField())
+
+
+def json_text(value: Any) -> str | None:
+    return None if value is None else json.dumps(value, separators=(",", ":"))
+
+
 class JsonTextField(_Field):
     """JSON kept as ASCII text, because jsonb refuses NUL and reorders keys."""
 
@@ -60,7 +73,7 @@ class JsonTextField(_Field):
         return None if value is None else json.loads(value)
 
     def get_prep_value(self, value: Any) -> str | None:
-        return None if value is None else json.dumps(value, separators=(",", ":"))
+        return json_text(value)
 
 
 class KeyField(_BigInteger):

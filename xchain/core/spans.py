@@ -26,6 +26,16 @@ def subtract(whole: range, taken: Iterable[range]) -> list[range]:
     return list(filter(None, [*left, range(position, whole.stop)]))
 
 
+def intersect(some: Iterable[range], others: Iterable[range]) -> list[range]:
+    others = list(others)
+    return merge(range(max(a.start, b.start), min(a.stop, b.stop)) for a in some for b in others)
+
+
+def without(some: Iterable[range], taken: Iterable[range]) -> list[range]:
+    taken = merge(taken)
+    return [part for span in merge(some) for part in subtract(span, taken)]
+
+
 def describe(*spans: range, most: int = 8) -> str:
     """As in "block 7" or "blocks 1-5, 9"."""
     if not spans:

@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from indexer import chains
+from indexer import chains, stages
 from indexer.backfill import backfill
 from indexer.management import options as shared
 from indexer.node.client import LARGEST_BATCH
@@ -18,7 +18,6 @@ class Command(commands.Command):
         add("--to", dest="last", type=shared.block_number, metavar="N", help="the last block (default: the head)")
         add("--batch-size", type=commands.whole_number(1, 10**6), default=LARGEST_BATCH, metavar="N",
             help="the most calls in one request (default: adapts, up to 1000)")  # fmt: skip
-        add("--core-only", action="store_true", help="stop at blocks, transactions, logs and token transfers")
 
     def handle(self, *args: Any, **options: Any) -> None:
         first, last = options["first"], options["last"]
@@ -26,7 +25,7 @@ class Command(commands.Command):
             raise XchainError(f"--to {last} lies below --from {first}")
         workers.warm_up()
         schema.prepare()
-        (access,) = chains.connect(options["rpc"], shared.choices(options), following=False)
+        (access,) = chains.connect(options["rpc"], shared.choices(options, following=False), following=False)
         access.largest_batch = options["batch_size"]
-        span = backfill(access, first, last, options["workers"])
+        span = backfill(access, first, last, stages.chosen(shared.skipped(options) or ()), options["workers"])
         self.stdout.write(f"{access.chain}: {spans.describe(span)} indexed")

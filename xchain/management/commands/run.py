@@ -1,15 +1,14 @@
 import logging
-import threading
 from argparse import ArgumentParser
 from typing import Any
 
 from django.conf import settings
 
 from indexer import chains
-from indexer.listening import listen
+from indexer.listening import listening
 from indexer.management import options as shared
 from xchain import server
-from xchain.core import commands, workers
+from xchain.core import commands
 from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
@@ -29,18 +28,13 @@ class Command(commands.Command):
         with server.open_port(options["host"], options["port"]) as listener:
             urls = [self._start_demo(options)] if options["demo"] else options["rpc"]
             server.prepare()
-            accesses = chains.connect(urls, shared.choices(options, options["first"]), following=True)
+            accesses = chains.connect(urls, shared.choices(options, following=True), following=True)
             if not accesses:
                 raise XchainError("there is no chain to follow. Add --rpc URL, or try --demo")
             for access in accesses:
                 log.info("%s: following its head", access.chain)
-            stop = threading.Event()
-            listen(accesses, options["ws"], stop, options["workers"])
-            try:
+            with listening(accesses, options["ws"], options["workers"]):
                 server.serve(listener)
-            finally:
-                stop.set()
-                workers.stop_all()
 
     def _start_demo(self, options: dict[str, Any]) -> str:
         from indexer.demo.node import start_demo

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from indexer import status
-from indexer.models import CORE_TABLES
+from indexer.chains import BULK_TABLES
 from xchain.core import commands, indexes, schema, spans
 
 
 class Command(commands.Command):
-    help = "Show each chain's head, indexed ranges, gaps, lag and halt."
+    help = "Show each chain's head, indexed ranges, gaps, lag, stages and halt."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--json", action="store_true", help="print JSON")
 
     def handle(self, *args: Any, **options: Any) -> None:
         schema.prepare()
-        chains, unbuilt = status.of_all(), [index.name for _, index in indexes.missing(CORE_TABLES)]
+        chains, unbuilt = status.of_all(), [index.name for _, index in indexes.missing(BULK_TABLES)]
         if options["json"]:
             self.stdout.write(json.dumps({"chains": chains, "missing_indexes": unbuilt}, indent=2))
             return
@@ -43,6 +43,12 @@ def _lines(chain: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "reorgs", f"{chain['reorgs']} so far; halts beyond a depth of {chain['reorg_limit']}"
     if chain["unchecked"]:
         yield "unchecked", ", ".join(chain["unchecked"])
+    for name, stage in chain["stages"].items():
+        if stage["on"] or stage["ranges"]:
+            text = f"{blocks(stage['ranges'])}; {stage['pending']} to do"
+            yield name, text + (f"; unavailable for {blocks(gone)}" if (gone := stage.get("unavailable")) else "")
+    if off := [name for name, stage in chain["stages"].items() if not stage["on"]]:
+        yield "off", ", ".join(off)
     for parked in chain["parked"]:
         yield "parked", f"block {parked['number']}: {parked['reason']}"
     if more := chain["parked_count"] - len(chain["parked"]):

@@ -1,0 +1,152 @@
+"""Keeps a chain's stages up with its core index."""
+
+import copy
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from indexer import reorgs, stages, store
+from indexer.access import Access
+from indexer.jobs import Crew
+from indexer.models import CORE, Chain
+from indexer.node.source import NodeSource
+from indexer.stages.base import Forked, Progress, Stage
+from xchain.core import retry, spans
+from xchain.core.errors import XchainError
+from xchain.core.progress import Report
+
+log = logging.getLogger(__name__)
+
+_NEWEST = 512  # blocks that go before older ones: Besu can trace no further back
+_WORTH_WORKERS = 200  # pending blocks
+_IDLE_SECONDS = 0.25
+
+
+class _Job(NamedTuple):
+    stage: str
+    span: range | None  # None for a chore
+    generation: int  # of the chain, when it was planned
+
+
+def _work(chain: Chain, source: NodeSource, job: _Job) -> str | None:
+    store.refresh(chain)
+    if chain.generation != job.generation:
+        raise store.Overtaken  # its blocks may have gone
+    stage = stages.BY_NAME[job.stage]
+    if job.span is not None:
+        return stage.execute(chain, source, job.span)
+    stage.do_chore(chain, source)
+    return None
+
+
+class Runner:
+    def __init__(
+        self, access: Access, chosen: Sequence[Stage], *, count: int | None = None, stop: threading.Event | None = None
+    ) -> None:
+        """With `stop`, it works behind a follower: at low priority, and a stage that fails rests and tries again."""
+        self._access, self._stages, self._count, self._stop = access, chosen, count, stop
+        self.chain, self.source = copy.copy(access.chain), access.source()
+        self._resumed: set[str] = set()
+        self._told: set[str] = set()
+        self._failures: dict[str, int] = {}
+        self._due: dict[str, float] = {}
+        self.errors: dict[str, XchainError] = {}  # of the stages that stand still
+
+    def catch_up(
+        self,
+        wanted: range,
+        report: Report,
+        more_coming: Callable[[], bool] = lambda: False,
+        until: threading.Event | None = None,
+    ) -> None:
+        """Returns when no stage can do more, or `until` is set. Stages that failed are in `errors`."""
+        most = 0
+        with Crew[_Job](self._access, self.chain, self.source, self._count, self._stop) as crew:
+            while not (self._stop and self._stop.is_set()):
+                if until and until.is_set():
+                    while crew.running:
+                        self._collect(crew)
+                    return
+                waiting = more_coming()  # asked first, or the last blocks could slip between the two
+                store.refresh(self.chain)
+                generation, progress = self.chain.generation, self.chain.progress()
+                active = [stage for stage in self._stages if stage.is_on(self.chain) and not self._given_up(stage)]
+                if self._resume(active):
+                    continue
+                pending = {stage.name: stage.pending(progress, _scope(stage, progress, wanted)) for stage in active}
+                behind = [spans.without(spans.intersect(progress[CORE], [wanted]), progress[s.name]) for s in active]
+                left = max((sum(map(len, spans_left)) for spans_left in behind), default=0)
+                report((most := max(most, left)) - left, most)
+                if max((sum(map(len, own)) for own in pending.values()), default=0) > _WORTH_WORKERS:
+                    crew.hire()
+                resting = [stage for stage in active if self._due.get(stage.name, 0) > time.monotonic()]
+                for stage in active:
+                    if stage not in resting:
+                        self._start_jobs(crew, stage, pending[stage.name], progress, generation)
+                if crew.running:
+                    self._collect(crew)
+                elif (waiting and crew.hired) if self._stop else (waiting or resting):
+                    time.sleep(min(_IDLE_SECONDS, retry.delay(5)))
+                else:
+                    return
+
+    def _collect(self, crew: Crew[_Job]) -> None:
+        for job, outcome in crew.finished():
+            self._learn_from(job.stage, outcome)
+
+    def _resume(self, active: list[Stage]) -> bool:
+        new = [stage for stage in active if stage.name not in self._resumed]
+        for stage in new:
+            self._resumed.add(stage.name)
+            self._learn_from(stage.name, lambda: stage.resume(self.chain, self.source))  # noqa: B023
+        return bool(new)
+
+    def _start_jobs(
+        self, crew: Crew[_Job], stage: Stage, pending: list[range], progress: Progress, generation: int
+    ) -> None:
+        own = [job for job in crew.running.values() if job.stage == stage.name]
+        free = spans.without(pending, [job.span for job in own if job.span])
+        if own and not stage.parallel:
+            return
+        newest = range(progress[CORE][-1].stop - _NEWEST, progress[CORE][-1].stop) if progress[CORE] else range(0)
+        # A chore waits for the newest blocks, and goes before history.
+        urgent = spans.intersect(free, [newest]) if (self._stop or stage.parallel) and not stage.in_order else []
+        if not own and not urgent and stage.has_chore(self.chain, progress):
+            crew.start(job := _Job(stage.name, None, generation), _work, job)
+            return
+        while free and (not own or (stage.parallel and crew.has_room)):
+            first = (spans.intersect(free, urgent) or free)[0]
+            span = store.leading_part(self.chain, first, stage.job_rows)
+            crew.start(job := _Job(stage.name, span, generation), _work, job)
+            own, free = [*own, job], spans.without(free, [span])
+
+    def _given_up(self, stage: Stage) -> bool:
+        return self._stop is None and stage.name in self.errors
+
+    def _learn_from(self, name: str, outcome: Callable[[], str | None]) -> None:
+        try:
+            news = outcome()
+        except store.Halted:
+            raise
+        except (store.Overtaken, XchainError) as error:
+            failures = self._failures[name] = self._failures.get(name, 0) + 1
+            if isinstance(error, Forked):
+                reorgs.settle(self.chain, self.source)
+            if not isinstance(error, store.Overtaken | Forked) or failures >= retry.TRIES:
+                cause = str(error) or f"{self.chain}: its writes keep meeting rows that exist"
+                self.errors[name] = XchainError(f"the {name} stage stands still: {cause}")
+            if failures > 1 or name in self.errors:
+                self._due[name] = time.monotonic() + retry.delay(failures)
+            return
+        self._failures.pop(name, None)
+        self.errors.pop(name, None)
+        if news and name not in self._told:
+            self._told.add(name)
+            log.warning("%s: %s", self.chain, news)
+
+
+def _scope(stage: Stage, progress: Progress, wanted: range) -> range:
+    lowest = progress[CORE][0] if progress[CORE] else range(0)
+    return range(lowest.start, wanted.stop) if stage.from_start and wanted.start in lowest else wanted
