@@ -5,26 +5,25 @@ from typing import Any
 
 from rest_framework import serializers
 
+from indexer.models import ContractAbi
 from xchain.core import keys
 
 DEFAULT_LIMIT, MAX_LIMIT = 50, 1000
+MAX_ARGUMENTS = 8
 
 
 class HexField(serializers.Field[bytes, str, str, Any]):
-    """Bytes as lower-case hex; accepted in any case."""
+    """Bytes of one of these sizes, as hex in any case."""
 
-    def __init__(self, size: int | None = None, **kwargs: Any) -> None:
-        self.size = size
+    def __init__(self, *sizes: int, **kwargs: Any) -> None:
+        self.sizes = sizes
         super().__init__(**kwargs)
 
     def to_internal_value(self, data: str) -> bytes:
-        digits = 2 * (self.size or 0)
-        if not re.fullmatch(f"0[xX][0-9a-fA-F]{{{digits}}}", data):
-            raise serializers.ValidationError(f"Expected 0x and {digits} hex digits.")
+        digits = [2 * size for size in self.sizes]
+        if len(data) - 2 not in digits or not re.fullmatch("0[xX][0-9a-fA-F]*", data):
+            raise serializers.ValidationError(f"Expected 0x and {' or '.join(map(str, digits))} hex digits.")
         return bytes.fromhex(data[2:])
-
-    def to_representation(self, value: bytes) -> str:
-        return "0x" + value.hex()
 
 
 class BlockField(serializers.Field[int | bytes, str, str, Any]):
@@ -38,36 +37,113 @@ class BlockField(serializers.Field[int | bytes, str, str, Any]):
         raise serializers.ValidationError(f"Expected a block number up to {keys.MAX_BLOCK}, or a block hash.")
 
 
+class Uint256Field(serializers.Field[int, str, str, Any]):
+    def to_internal_value(self, data: str) -> int:
+        if not re.fullmatch("[0-9]{1,78}", data) or int(data) >> 256:
+            raise serializers.ValidationError("Expected a decimal number below 2**256.")
+        return int(data)
+
+
+class RankField(serializers.Field[tuple[int, bytes], str, str, Any]):
+    """A place among holders: a balance and an account."""
+
+    def to_internal_value(self, data: str) -> tuple[int, bytes]:
+        balance, _, account = data.partition("-")
+        return Uint256Field().to_internal_value(balance), HexField(16).to_internal_value(f"0x{account}")
+
+
 class Parameters(serializers.Serializer[Any]):
     """Refuses what it does not know: a misspelt filter would otherwise give an unfiltered answer."""
+
+    takes_arguments = False  # as in arg.to=0x...
 
     @classmethod
     def read(cls, given: Any) -> dict[str, Any]:
         parameters = cls(data=dict(given.items()))
-        if unknown := sorted(given.keys() - parameters.fields.keys()):
-            known = ", ".join(parameters.fields)
+        args = {name: given[name] for name in given if name.startswith("arg.")} if cls.takes_arguments else {}
+        if unknown := sorted(given.keys() - parameters.fields.keys() - args.keys()):
+            known = ", ".join(parameters.fields) or "none"
             raise serializers.ValidationError({unknown[0]: [f"Not a parameter of this route, which takes: {known}."]})
         if repeated := [name for name, values in getattr(given, "lists", list)() if len(values) > 1]:
             raise serializers.ValidationError({repeated[0]: ["Give it once."]})
         parameters.is_valid(raise_exception=True)
-        return dict(parameters.validated_data)
+        if unfit := [name for name, value in args.items() if "\0" in value] or list(args)[MAX_ARGUMENTS:]:
+            raise serializers.ValidationError({unfit[0]: [f"At most {MAX_ARGUMENTS} arguments, and no NUL."]})
+        named = {"args": {name.removeprefix("arg."): value for name, value in args.items()}} if args else {}
+        return dict(parameters.validated_data) | named
 
 
-class BlockPath(Parameters):
-    block = BlockField()
+class Path(Parameters):
+    """Whatever a route has in its path."""
+
+    block = BlockField(required=False)
+    hash = HexField(32, required=False)
+    address = HexField(20, required=False)
+    holder = HexField(20, required=False)
+    token_id = Uint256Field(required=False)
+    selector = HexField(4, 32, required=False)
 
 
-class TransactionPath(Parameters):
-    hash = HexField(32)
+class _Page(Parameters):
+    limit = serializers.IntegerField(min_value=1, max_value=MAX_LIMIT, default=DEFAULT_LIMIT)
 
 
-class ListParameters(Parameters):
+class ListParameters(_Page):
     block = BlockField(required=False)
     address = HexField(20, required=False)
-    limit = serializers.IntegerField(min_value=1, max_value=MAX_LIMIT, default=DEFAULT_LIMIT)
     order = serializers.ChoiceField(["desc", "asc"], default="desc")
     cursor = serializers.IntegerField(min_value=0, max_value=2**keys.CHAIN_SHIFT - 1, required=False)
 
 
+class TransactionParameters(ListParameters):
+    takes_arguments = True
+    function = serializers.CharField(required=False)
+
+
+class LogParameters(ListParameters):
+    takes_arguments = True
+    event = serializers.CharField(required=False)
+
+
 class TransferParameters(ListParameters):
     token = HexField(20, required=False)
+
+
+class FrameParameters(ListParameters):
+    transaction = HexField(32, required=False)
+
+
+class InternalParameters(FrameParameters):
+    include_failed = serializers.BooleanField(default=False)
+
+
+class KeyedPage(_Page):
+    cursor = HexField(16, 20, required=False)
+
+
+class HolderParameters(_Page):
+    token_id = Uint256Field(required=False)
+    cursor = RankField(required=False)
+
+
+class AtBlock(Parameters):
+    block = BlockField(required=False)
+
+
+class BalanceParameters(AtBlock):
+    token_id = Uint256Field(required=False)
+
+
+class AbiVersion(Parameters):
+    version = serializers.IntegerField(min_value=1, max_value=2**31 - 1, required=False)
+
+
+class AbiParameters(Parameters):
+    name = serializers.CharField(required=False)
+    source = serializers.ChoiceField(ContractAbi.Source.values, default=ContractAbi.Source.PUBLIC.value)  # type: ignore[assignment]
+    verified = serializers.BooleanField(default=False)
+
+
+class Submission(Parameters):
+    signature = serializers.CharField()
+    selector = serializers.CharField(required=False)

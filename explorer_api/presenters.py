@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from indexer.evm import rlp
+from indexer import models
+from indexer.abi.types import Fragment
+from indexer.evm import rlp, traces
 from indexer.evm.records import Check
 from indexer.models import Block, Log, TokenTransfer, Transaction, Withdrawal
 from xchain.core import keys
@@ -102,6 +104,10 @@ def _place(row: Transaction) -> Json:
     }
 
 
+def _within(transaction: Transaction) -> Json:
+    return _place(transaction) | {"transaction_hash": _hex(transaction.hash)}
+
+
 def _access(entry: bytes) -> Json:
     address, slots = rlp.items(entry)
     return {"address": _hex(rlp.payload(address)), "storage_keys": [_hex(rlp.payload(s)) for s in rlp.items(slots)]}
@@ -121,8 +127,7 @@ def _authorization(entry: bytes) -> Json:
 
 def log(row: Log) -> Json:
     return {
-        **_place(row.transaction),
-        "transaction_hash": _hex(row.transaction.hash),
+        **_within(row.transaction),
         "log_index": row.log_index,
         "address": _hex(row.address),
         "topics": [_hex(topic) for topic in row.topics],
@@ -132,8 +137,7 @@ def log(row: Log) -> Json:
 
 def transfer(row: TokenTransfer) -> Json:
     return {
-        **_place(row.transaction),
-        "transaction_hash": _hex(row.transaction.hash),
+        **_within(row.transaction),
         "log_index": row.log_index,
         "batch_index": row.batch_index,
         "standard": TokenTransfer.STANDARDS[row.standard],
@@ -154,3 +158,93 @@ def withdrawal(row: Withdrawal) -> Json:
         "address": _hex(row.address),
         "amount": _decimal(row.amount),
     }
+
+
+def frame(frame: traces.Frame, trace_address: list[int]) -> Json:
+    return {
+        "trace_address": trace_address,
+        "kind": traces.KINDS[frame.kind],
+        "from": _hex(frame.sender),
+        "to": _hex(frame.recipient),
+        "value": _decimal(frame.amount),
+        "gas": _decimal(frame.gas),
+        "gas_used": _decimal(frame.gas_used),
+        "success": frame.success,
+        "error": frame.error,
+        "input": _hex(frame.input),
+        "output": _hex(frame.output),
+    }
+
+
+def _frame_place(row: models.InternalTransaction | models.CreatedContract) -> Json:
+    trace_address = [int(position) for position in row.trace_address.split(",")]
+    return _within(row.transaction) | {"trace_address": trace_address, "kind": traces.KINDS[row.kind]}
+
+
+def internal_transaction(row: models.InternalTransaction) -> Json:
+    return {
+        **_frame_place(row),
+        "from": _hex(row.sender),
+        "to": _hex(row.recipient),
+        "value": _decimal(row.value),
+        "gas": _decimal(row.gas),
+        "gas_used": _decimal(row.gas_used),
+        "success": row.success,
+        "error": row.error or None,
+    }
+
+
+def created_contract(row: models.CreatedContract) -> Json:
+    return _frame_place(row) | {"address": _hex(row.address), "creator": _hex(row.creator)}
+
+
+def token(row: models.Token) -> Json:
+    return {
+        "address": _hex(row.address),
+        "standard": TokenTransfer.STANDARDS.get(row.standard or 0),
+        "name": row.name,
+        "symbol": row.symbol,
+        "decimals": row.decimals,
+        "total_supply": _decimal(row.total_supply),
+        "read_at_block": row.read_at,
+        "first_block": row.first_block,
+    }
+
+
+def balance(token: bytes, holder: bytes, token_id: int | None, amount: int | None) -> Json:
+    return {"token": _hex(token), "token_id": _decimal(token_id), "address": _hex(holder), "balance": _decimal(amount)}
+
+
+def holding(row: models.Holding) -> Json:
+    return balance(row.token, row.holder, row.token_id, row.balance) | {
+        "standard": TokenTransfer.STANDARDS[row.standard]
+    }
+
+
+def ownership(token: bytes, token_id: int, change: models.BalanceChange | None) -> Json:
+    owner = change.owner if change and change.balance else None
+    return {"token": _hex(token), "token_id": str(token_id), "owner": _hex(owner)}
+
+
+def correction(row: models.BalanceCorrection) -> Json:
+    corrected = balance(row.token, row.holder, row.token_id, row.actual)
+    return {"block_number": row.block_number, **corrected, "summed": _decimal(row.summed)}
+
+
+def abi_version(row: models.ContractAbi) -> Json:
+    return {
+        "address": _hex(row.address),
+        "version": row.version,
+        "name": row.name,
+        "source": row.source,
+        "verified": row.verified,
+        "added_at": row.added_at.isoformat(timespec="seconds"),
+    }
+
+
+def proxy_link(row: models.ProxyLink) -> Json:
+    return {"from": _hex(row.proxy), "to": _hex(row.target), "kind": row.kind, "block_number": row.block}
+
+
+def signature(fragment: Fragment) -> Json:
+    return {"selector": _hex(fragment.selector), "signature": fragment.declaration}

@@ -5,7 +5,18 @@ from typing import Any, TypeVar
 
 from django.db.models import QuerySet
 
-from indexer.models import Block, BlockRow, Chain, Log, TokenTransfer, Transaction, Withdrawal
+from indexer.models import (
+    BalanceCorrection,
+    Block,
+    BlockRow,
+    Chain,
+    CreatedContract,
+    InternalTransaction,
+    Log,
+    TokenTransfer,
+    Transaction,
+    Withdrawal,
+)
 from xchain.core import keys
 
 Row = TypeVar("Row", bound=BlockRow)
@@ -17,6 +28,9 @@ ADDRESS_COLUMNS: dict[type[BlockRow], Sequence[str]] = {
     Log: ["address"],
     TokenTransfer: ["sender", "recipient"],
     Withdrawal: ["address"],
+    InternalTransaction: ["sender", "recipient"],
+    CreatedContract: ["address", "creator"],
+    BalanceCorrection: ["holder"],
 }
 
 
@@ -33,14 +47,14 @@ def transactions() -> QuerySet[Transaction]:
 
 
 def logs() -> QuerySet[Log]:
-    return _with_transaction(Log.objects.all())
+    return with_transaction(Log.objects.all())
 
 
 def transfers() -> QuerySet[TokenTransfer]:
-    return _with_transaction(TokenTransfer.objects.all())
+    return with_transaction(TokenTransfer.objects.all())
 
 
-def _with_transaction(rows: QuerySet[Row]) -> QuerySet[Row]:
+def with_transaction(rows: QuerySet[Row]) -> QuerySet[Row]:
     block = "transaction__block"
     return _joined(rows, block, "transaction__hash", f"{block}__hash", f"{block}__timestamp")
 
@@ -61,6 +75,14 @@ def block(chain: Chain, which: int | bytes) -> Block | None:
     return blocks().filter(pk=chain.key(which)).first()
 
 
+def block_number(chain: Chain, which: int | bytes | None) -> int | None:
+    """A hash that is not indexed gets a number that no block has."""
+    if not isinstance(which, bytes):
+        return which
+    found = by_hash(blocks().only("number"), chain, which)
+    return found.number if found else keys.MAX_BLOCK
+
+
 def page(
     rows: QuerySet[Row],
     chain: Chain,
@@ -70,23 +92,25 @@ def page(
     cursor: int | None = None,
     block: int | bytes | None = None,
     address: bytes | None = None,
+    among: QuerySet[Any] | None = None,
     **exact: Any,
 ) -> tuple[list[Row], int | None]:
-    """The rows after `cursor`, and the cursor of the next page. Cursors leave out the chain's local ordinal."""
+    """The rows after `cursor`, and the cursor of the next page. Cursors leave out the chain's local ordinal.
+
+    `among` limits them to the keys of its rows, which may be another table's.
+    """
     low, high = chain.bounds()
     base = low
-    if isinstance(block, bytes):
-        if not (found := by_hash(blocks(), chain, block)):
-            return [], None
-        block = found.number
-    if block is not None:
-        low, high = keys.bounds(chain.ordinal, block, block)
+    if (number := block_number(chain, block)) is not None:
+        low, high = chain.bounds(number, number)
     if cursor is not None:
         low, high = (max(low, base + cursor + 1), high) if order == "asc" else (low, min(high, base + cursor - 1))
     if low > high:
         return [], None
     ordering, table = "pk" if order == "asc" else "-pk", rows.model._default_manager
-    inside = table.filter(pk__range=(low, high), **exact).order_by(ordering).values("pk")
+    inside = (
+        (table.all() if among is None else among).filter(pk__range=(low, high), **exact).order_by(ordering).values("pk")
+    )
     # One short walk for each column's index, where OR would collect every match before sorting.
     walks = [inside.filter(**{column: address}) for column in ADDRESS_COLUMNS[rows.model]] if address else [inside]
     first, *others = [table.filter(pk__in=walk[: limit + 1]).values("pk") for walk in walks]

@@ -1,18 +1,33 @@
-from collections.abc import Callable
-from typing import Any
-
 from django.urls import re_path
 
-from explorer_api import views
+from explorer_api.views import blocks, contracts, tokens, traces
+from explorer_api.views.base import View
 
-_ROUTES: dict[str, Callable[..., Any]] = {
-    "blocks": views.blocks,
-    "blocks/(?P<block>[^/]+)": views.block,
-    "transactions": views.transactions,
-    "transactions/(?P<hash>[^/]+)": views.transaction,
-    "logs": views.logs,
-    "token-transfers": views.transfers,
-    "withdrawals": views.withdrawals,
+_ROUTES: dict[str, View] = {
+    "blocks": blocks.blocks,
+    "blocks/<block>": blocks.block,
+    "transactions": blocks.transactions,
+    "transactions/<hash>": blocks.transaction,
+    "logs": blocks.logs,
+    "token-transfers": blocks.transfers,
+    "withdrawals": blocks.withdrawals,
+    "transactions/<hash>/trace": traces.trace,
+    "internal-transactions": traces.internal_transactions,
+    "created-contracts": traces.created_contracts,
+    "tokens": tokens.tokens,
+    "tokens/<address>": tokens.token,
+    "tokens/<address>/holders": tokens.holders,
+    "tokens/<address>/balances/<holder>": tokens.balance,
+    "tokens/<address>/owners/<token_id>": tokens.owner,
+    "addresses/<address>/tokens": tokens.held_by,
+    "balance-corrections": tokens.corrections,
+    "contracts/<address>": contracts.contract,
+    "contracts/<address>/abi": contracts.abi,
+    "signatures": contracts.submit_signature,
+    "signatures/<selector>": contracts.signature,
 }
 
-urlpatterns = [re_path(rf"^chains/(?P<chain_id>[0-9]{{1,77}})/{route}/?$", view) for route, view in _ROUTES.items()]
+urlpatterns = [
+    re_path(rf"^chains/(?P<chain_id>[0-9]{{1,77}})/{route.replace('<', '(?P<').replace('>', '>[^/]+)')}/?$", view)
+    for route, view in _ROUTES.items()
+]

@@ -1,10 +1,13 @@
+import sys
 from contextlib import ExitStack
 
 import hypothesis
 import pytest
 
 from indexer.demo.chain import DemoChain
+from indexer.evm.traces import RECURSION_LIMIT
 from tests.support import databases, processes
+from tests.support.anvil import Anvil
 from tests.support.api import Api
 from tests.support.nodes import ScriptedNode
 
@@ -14,6 +17,10 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks its service")
+
+
+def pytest_collection_finish():
+    sys.setrecursionlimit(RECURSION_LIMIT)  # as the product does after importing web3
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,3 +88,8 @@ def spawn(tmp_path):
     """Starts a process, and ends it with the test."""
     with ExitStack() as started:
         yield lambda *command, **options: started.enter_context(processes.Process(command, tmp_path, **options))
+
+
+@pytest.fixture
+def anvil(spawn):
+    return Anvil(spawn)

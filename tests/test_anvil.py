@@ -2,15 +2,13 @@
 
 import signal
 
-from tests.support.anvil import Anvil
 from tests.support.api import Api
 from tests.support.processes import XCHAIN, command, eventually
 
 NOBODY = "0x" + "00" * 20
 
 
-def test_the_api_agrees_with_anvil_through_token_activity_and_reorgs(database, spawn):
-    anvil = Anvil(spawn)
+def test_the_api_agrees_with_anvil_through_token_activity_and_reorgs(database, anvil, spawn):
     coin, cards, items = (anvil.deploy(name) for name in ("Coin", "Cards", "Items"))
     alice, bob = anvil.accounts[:2]
     anvil.send(coin.functions.mint(alice, 2**200))

@@ -1,14 +1,13 @@
 """The REST API, who may read it, and the admin."""
 
 import pytest
-from django.apps import apps
 from django.contrib.auth.models import User
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from indexer.demo.world import ACCOUNTS, COIN
-from indexer.models import Chain, ParkedBlock
+from indexer.models import CORE_TABLES, Chain, IndexedRange, ParkedBlock, Reorg
 from tests.support.api import Api
 from tests.support.processes import XCHAIN, backfill
 
@@ -67,11 +66,12 @@ def test_single_blocks_and_transactions(indexed, api):
     assert Api(chain_id=2**53).fetch(f"blocks/{block['hash']}")[0] == 404
 
 
-def test_a_page_is_two_queries(indexed, api):
+def test_a_page_takes_a_fixed_number_of_queries(indexed, api):
     for name, (address, _) in LISTS.items():
         with CaptureQueriesContext(connection) as queries:
             api.get(f"{name}?address={address}")
-        assert len(queries) == 2
+        decodes = name in ("transactions", "logs")
+        assert sum(query["sql"].startswith("SELECT") for query in queries) == 2 + decodes
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_the_admin_shows_every_model_and_no_credentials(indexed, database, spawn
     client = Client(headers={"host": "localhost"})
     client.force_login(User.objects.get(username="admin"))
 
-    for model in apps.get_app_config("indexer").get_models():
+    for model in (Chain, IndexedRange, ParkedBlock, Reorg, *CORE_TABLES):
         listing = f"/admin/indexer/{model._meta.model_name}/"
         row = f"{listing}{model.objects.last().pk}/"
         for page in (client.get(listing), client.get(f"{row}change/")):

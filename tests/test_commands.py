@@ -10,14 +10,13 @@ from contextlib import suppress
 
 import pytest
 import redis
-from django.apps import apps
 from django.core.management import CommandError, call_command
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
 from indexer import history
 from indexer.evm import records
-from indexer.models import CORE_TABLES, Block, BlockRow, Log, TokenTransfer, Transaction, Withdrawal
+from indexer.models import CORE_TABLES, Block, Log, TokenTransfer, Transaction, Withdrawal
 from tests.support.databases import contents
 from tests.support.nodes import free_port
 from tests.support.processes import XCHAIN, backfill, command
@@ -82,7 +81,7 @@ def test_indexes_left_unbuilt_are_noticed_and_built(database, node, spawn):
     node.intercept = lambda request: '"0x20", true' in json.dumps(request) and (429, b"")
     with pytest.raises(CommandError, match="429"):
         backfill(node, "--workers", 1)
-    assert len(status()["missing_indexes"]) == sum(len(model._meta.indexes) for model in CORE_TABLES)
+    assert len(status()["missing_indexes"]) == sum(len(model._meta.indexes) for model in CORE_TABLES) > 0
     assert spawn(*XCHAIN, "serve", "--port", 0, env=database.env).url
     assert indexes.missing(CORE_TABLES) == []
 
@@ -262,4 +261,3 @@ def test_rows_are_written_in_the_order_of_their_models_fields():
     ):
         names = tuple(field.name for field in model._meta.concrete_fields)
         assert names[-len(record.__struct_fields__) :] == record.__struct_fields__
-    assert {model for model in apps.get_models() if issubclass(model, BlockRow)} == set(CORE_TABLES)

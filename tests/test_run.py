@@ -139,7 +139,8 @@ def test_new_heads_reconnects(sqlite, node, spawn):
             }
             sessions[-1].send(json.dumps({"jsonrpc": "2.0", "method": "eth_subscription", "params": notice}))
             eventually(lambda: has_all(Api(server.url), node))
-            sessions[-1].close(1011)
+            sessions[-1].send("[" * 200_000) if count == 1 else sessions[-1].close(1011)
+        server.says("(?s)" + "subscribed.*" * 3)
         server.kill()
     assert "connecting again" in server.output
     assert "hunter2" not in server.output

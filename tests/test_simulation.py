@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from indexer.demo.node import Refusal
-from indexer.models import Block, Chain
+from indexer.models import Block, Chain, Token
 from tests.support.databases import contents
-from tests.support.processes import XCHAIN, backfill, command, eventually
+from tests.support.processes import XCHAIN, backfill_all, command, eventually
 
 
 def misbehave(node, dice):
@@ -35,6 +35,8 @@ def misbehave(node, dice):
             raise Refusal(-32603, "internal error")
         if fault == 1 and method != "eth_chainId":
             return None
+        if method.startswith("debug_") and result:
+            return {2: result[1:], 3: [{"error": "execution timeout"}, *result[1:]]}.get(fault, result)
         if method == "eth_getBlockReceipts" and result:
             return {2: [], 3: result[1:], 4: [receipt | {"logs": []} for receipt in result]}.get(fault, result)
         if method == "eth_getBlockByNumber" and result and params[1]:
@@ -81,14 +83,16 @@ def test_any_history_ends_with_the_rows_of_a_clean_index(database, new_database,
     def caught_up():
         assert last.poll() is None
         head = Block.objects.filter(number=node.chain.head, hash=bytes.fromhex(node.hashes()[-1][2:]))
-        return head.exists() and Chain.objects.get().indexed() == [range(node.chain.head + 1)]
+        progress, whole = Chain.objects.get().progress(), [range(node.chain.head + 1)]
+        done = all(progress[stage] == whole for stage in ("core", "tokens", "balances", "traces"))
+        return done and head.exists() and not Token.objects.filter(read_at=None).exists()
 
-    eventually(caught_up, 120)
+    eventually(caught_up)
     last.kill()
     assert "Traceback" not in last.output
     assert not Chain.objects.get().parked.exists()
     survived = contents()
     node.behave()
     new_database()
-    backfill(node)
+    backfill_all(node)
     assert survived == contents()

@@ -15,7 +15,8 @@ import pytest
 from django.contrib.contenttypes.models import ContentType
 from django.db import connection, connections
 
-from indexer.models import CORE_TABLES, Chain
+from indexer import stages
+from indexer.models import CORE_TABLES, Chain, Token
 from settings import environment
 from xchain.core import schema
 
@@ -48,8 +49,10 @@ def disconnect():
 
 
 def contents():
-    """Every indexed row, and the ranges."""
-    rows = {model.__name__: list(model.objects.order_by("pk").values_list()) for model in CORE_TABLES}
+    """Every row that follows from the blocks alone, and the ranges."""
+    tables = (*CORE_TABLES, *stages.TABLES)
+    rows = {model.__name__: list(model.objects.order_by("pk").values_list()) for model in tables}
+    rows["Token"] = list(Token.objects.order_by("pk").values_list("pk", "first_block", "standard", "name", "decimals"))
     return rows | {"ranges": [chain.indexed() for chain in Chain.objects.order_by("pk")]}
 
 

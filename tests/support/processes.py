@@ -23,6 +23,11 @@ def command(*arguments):
 
 
 def backfill(node, *options):
+    """The core index alone."""
+    return backfill_all(node, "--core-only", *options)
+
+
+def backfill_all(node, *options):
     return command("backfill", "--rpc", getattr(node, "url", node), *options)
 
 
