@@ -1,10 +1,8 @@
 """Times `xchain backfill --core-only` beside ethereum-etl and the COPY floor, in interleaved rounds."""
 
-import argparse
 import statistics
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psycopg
 
@@ -15,16 +13,6 @@ from xchain.core import keys
 PEER = "ethereum-etl, PostgreSQL"
 TABLES = [f"indexer_{name}" for name in ("block", "transaction", "log", "tokentransfer", "withdrawal")]
 FLOOR_STEP = 40  # blocks in one transaction, about what xchain commits at once
-
-
-def backfill(node: str, database: str = "", *, live_indexes: bool = False) -> Run:
-    with harness.environment(database) as env:
-        if live_indexes:  # only empty tables have their indexes built last
-            harness.xchain(env, "backfill", "--core-only", "--rpc", node, "--to", "0")
-        run = harness.xchain(env, "backfill", "--core-only", "--rpc", node)
-        files = Path(env["XCHAIN_HOME"]).glob("*.sqlite3*")
-        run.disk_bytes = harness.postgres_size(database) if database else sum(file.stat().st_size for file in files)
-    return run
 
 
 def copy_floor(filled: str, empty: str, blocks: int) -> Run:
@@ -61,15 +49,15 @@ def one_round(node: str, server: str, blocks: int) -> dict[str, Run]:
         runs[PEER] = ethereum_etl.run(node, database, blocks)
         counts = [sql(database, f"SELECT count(*) FROM {table}") for table in ("blocks", "transactions", "logs")]
     with postgres_database(server, "xchain") as database:
-        runs["xchain, PostgreSQL"] = backfill(node, database)
+        runs["xchain, PostgreSQL"] = harness.backfill(node, database, "--core-only")
         if counts != [sql(database, f"SELECT count(*) FROM {table}") for table in TABLES[:3]]:
             raise SystemExit("xchain and ethereum-etl stored different numbers of blocks, transactions or logs")
         with postgres_database(server, "floor") as empty:
             runs["COPY floor, indexes live"] = copy_floor(database, empty, blocks)
     with postgres_database(server, "live") as database:
-        runs["xchain, PostgreSQL, indexes live"] = backfill(node, database, live_indexes=True)
-    runs["xchain, SQLite"] = backfill(node)
-    runs["xchain, SQLite, indexes live"] = backfill(node, live_indexes=True)
+        runs["xchain, PostgreSQL, indexes live"] = harness.backfill(node, database, "--core-only", live_indexes=True)
+    runs["xchain, SQLite"] = harness.backfill(node, "", "--core-only")
+    runs["xchain, SQLite, indexes live"] = harness.backfill(node, "", "--core-only", live_indexes=True)
     return runs
 
 
@@ -85,11 +73,8 @@ def report(rounds: dict[str, list[Run]], blocks: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=1)
+    parser = harness.arguments(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--postgres", default="postgresql://localhost/postgres", help="a server to make databases on")
     parser.add_argument("--etl-python", default="3.10", help="the Python that uv gives ethereum-etl")
     options = parser.parse_args()
     harness.compile_xchain()

@@ -1,5 +1,6 @@
 """Inputs, servers and measurement for the benchmarks."""
 
+import argparse
 import compileall
 import os
 import subprocess
@@ -30,6 +31,14 @@ class Run:
     disk_bytes: int = 0
 
 
+def arguments(description: str, blocks: int = 1000) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--blocks", type=int, default=blocks)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--postgres", default="postgresql://localhost/postgres", help="a server to make databases on")
+    return parser
+
+
 def compile_xchain() -> None:
     """As pip does on installing; a checkout may have no bytecode."""
     for package in ("xchain", "settings", "indexer", "explorer_api"):
@@ -58,7 +67,14 @@ def started(*command: str, **options) -> Iterator[subprocess.Popen]:
 
 @contextmanager
 def replay_node(chain: Path, *options: str) -> Iterator[str]:
-    with started(sys.executable, str(TOOLS / "replay_node.py"), str(chain), *options, stdout=subprocess.PIPE) as node:
+    with started(
+        sys.executable,
+        str(TOOLS / "replay_node.py"),
+        str(chain),
+        *options,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as node:
         yield node.stdout.readline().strip()
 
 
@@ -131,4 +147,14 @@ def xchain(env: dict[str, str], *arguments: str) -> Run:
         output, _ = processes[0].communicate()
     if processes[0].returncode:
         sys.exit(f"xchain {arguments[0]} failed:\n{output}")
+    return run
+
+
+def backfill(node: str, database: str, *flags: str, live_indexes: bool = False) -> Run:
+    with environment(database) as env:
+        if live_indexes:  # only empty tables have their indexes built last
+            xchain(env, "backfill", "--rpc", node, "--to", "0", *flags)
+        run = xchain(env, "backfill", "--rpc", node, *flags)
+        files = Path(env["XCHAIN_HOME"]).glob("*.sqlite3*")
+        run.disk_bytes = postgres_size(database) if database else sum(file.stat().st_size for file in files)
     return run

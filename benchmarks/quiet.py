@@ -1,6 +1,5 @@
 """Times a backfill of a quiet chain into SQLite beside its floor: fetching and parsing the blocks."""
 
-import argparse
 import statistics
 import urllib.request
 
@@ -20,9 +19,7 @@ def fetch_and_parse(node: str, blocks: int) -> harness.Run:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=100_000)
-    parser.add_argument("--seed", type=int, default=1)
+    parser = harness.arguments(__doc__, 100_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     harness.compile_xchain()

@@ -1,6 +1,5 @@
 """Times the REST API through a real server, then verify and rollback, on both databases."""
 
-import argparse
 import http.client
 import json
 import statistics
@@ -19,11 +18,17 @@ class Client:
     def __init__(self, url: str) -> None:
         self._connection = http.client.HTTPConnection(urlsplit(url).netloc)
 
-    def get(self, path: str):
+    def _ask(self, path: str) -> tuple[int, bytes]:
         self._connection.request("GET", f"/api/v1/chains/138/{path}")
         reply = self._connection.getresponse()
-        body = reply.read()
-        if reply.status != 200:
+        return reply.status, reply.read()
+
+    def has(self, path: str) -> bool:
+        return self._ask(path)[0] == 200
+
+    def get(self, path: str) -> bytes:
+        status, body = self._ask(path)
+        if status != 200:
             raise SystemExit(f"{path}: {body}")
         return body
 
@@ -44,7 +49,7 @@ class Client:
 
 def measure(node: str, database: str, blocks: int) -> dict[str, float]:
     with harness.environment(database) as env:
-        harness.xchain(env, "backfill", "--core-only", "--rpc", node)
+        harness.xchain(env, "backfill", "--rpc", node)
         if database:
             harness.sql(database, "ANALYZE")  # as autovacuum does within a minute
         with harness.started(*harness.XCHAIN, "serve", "--port", "0", env=env, stdout=subprocess.PIPE) as server:
@@ -60,7 +65,18 @@ def measure(node: str, database: str, blocks: int) -> dict[str, float]:
             for name, column in (("transactions", "to"), ("logs", "address"), ("token-transfers", "from")):
                 label = f"{name.capitalize().replace('-', ' ')} of the busiest address, deep page"
                 paths[label] = f"{name}?address={client.busiest(name, column)}&{deep}"
-            paths["1,000 logs"] = "logs?limit=1000"
+            token, holder = client.busiest("token-transfers", "token"), client.busiest("token-transfers", "to")
+            moved = client.rows("internal-transactions")[0]
+            paths |= {
+                "1,000 logs": "logs?limit=1000",
+                "The busiest token's logs, by a rare argument": f"logs?address={token}&arg.to={'0x' + '12' * 20}",
+                "Internal transactions": "internal-transactions",
+                "A trace": f"transactions/{moved['transaction_hash']}/trace",
+                "The busiest token": f"tokens/{token}",
+                "Its top holders": f"tokens/{token}/holders",
+                "The busiest holder's tokens": f"addresses/{holder}/tokens",
+                "A past balance": f"tokens/{token}/balances/{holder}?block={blocks // 2}",
+            }
             figures = {name: client.milliseconds(path) for name, path in paths.items()}
         for name, arguments in {
             "`status`": "status",
@@ -73,14 +89,10 @@ def measure(node: str, database: str, blocks: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--postgres", default="postgresql://localhost/postgres", help="a server to make databases on")
-    options = parser.parse_args()
+    options = harness.arguments(__doc__).parse_args()
     harness.compile_xchain()
     with (
-        harness.replay_node(harness.make_chain(options.blocks, options.seed)) as node,
+        harness.replay_node(harness.make_chain(options.blocks, options.seed, "--calls")) as node,
         harness.postgres_database(options.postgres, "serving") as database,
     ):
         sqlite, postgres = measure(node, "", options.blocks), measure(node, database, options.blocks)

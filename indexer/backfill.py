@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from django.db import Error, connection
 
@@ -41,7 +41,7 @@ def backfill(access: Access, first: int | None, last: int | None, chosen: Sequen
     if chosen:
         indexes.drop_if_empty(stages.TABLES)
     while True:
-        with progress(str(chain)) as report, _alongside(runner, wanted(), bool(chosen)):
+        with progress(str(chain)) as report, _alongside(runner, wanted()) if chosen else nullcontext():
             history.fill(wanted, report, look_at_head)
         filled = wanted(), chain.indexed()
         if chosen:
@@ -62,7 +62,7 @@ def backfill(access: Access, first: int | None, last: int | None, chosen: Sequen
 
 
 @contextmanager
-def _alongside(runner: Runner, wanted: range, needed: bool) -> Iterator[None]:
+def _alongside(runner: Runner, wanted: range) -> Iterator[None]:
     """Run the stages while the core index is filled. They stop with it; what is left is done afterwards."""
 
     def run() -> None:
@@ -71,17 +71,16 @@ def _alongside(runner: Runner, wanted: range, needed: bool) -> Iterator[None]:
         connection.close()
 
     over, thread = threading.Event(), threading.Thread(target=run, daemon=True)
-    if needed:
-        thread.start()
+    thread.start()
     try:
         yield
     except BaseException:
         over.set()
         workers.stop_all()
+        thread.join(1)
         raise
     over.set()
-    if needed:
-        thread.join()
+    thread.join()
 
 
 def _why(chain: Chain, span: range, head: int) -> str:

@@ -44,7 +44,7 @@ class History:
     ) -> None:
         """Returns when nothing more can be done. `wanted` is asked again before every job."""
         done = 0
-        with Crew[range](self._access, self._chain, self.source, self._count, self._stop) as crew:
+        with Crew[range](self._access, self._chain, self.source, self._count, bool(self._stop)) as crew:
             while not (self._stop and self._stop.is_set()):
                 missing = spans.subtract(wanted(), self._chain.indexed())
                 left = sum(map(len, missing))

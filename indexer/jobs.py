@@ -3,7 +3,6 @@ carries them."""
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
@@ -36,11 +35,9 @@ def default_workers() -> int:
 
 
 class Crew(Generic[Label]):
-    def __init__(
-        self, access: Access, chain: Chain, source: NodeSource, count: int | None, stop: threading.Event | None
-    ) -> None:
-        """`chain` and `source` are this thread's. With `stop`, workers give way to the head."""
-        self._access, self._own, self._stop = access, (chain, source), stop
+    def __init__(self, access: Access, chain: Chain, source: NodeSource, count: int | None, behind_head: bool) -> None:
+        """`chain` and `source` are this thread's. Workers `behind_head` have a low priority."""
+        self._access, self._own, self._behind_head = access, (chain, source), behind_head
         self.count = count or default_workers()
         self.running: dict[Future[Any], Label] = {}
         self._pool: Executor | None = None
@@ -63,7 +60,7 @@ class Crew(Generic[Label]):
     def hire(self) -> None:
         if not self._pool and self.count > 1:
             shared = {name: getattr(settings, name) for name in _SHARED_SETTINGS}
-            pool = workers.pool(self.count, _start, self._access, shared, self._stop is not None)
+            pool = workers.pool(self.count, _start, self._access, shared, self._behind_head)
             self._pool = self._resources.enter_context(pool)
 
     def start(self, label: Label, job: Callable[..., Any], *arguments: Any) -> None:
@@ -89,11 +86,12 @@ class Crew(Generic[Label]):
             yield self.running.pop(future), future.result
 
     def _recover(self) -> None:
+        stopped = workers.were_stopped(self._pool)
         self._dismiss()
         self._losses += 1
         if self._losses >= _WORKER_LOSSES:
             raise XchainError(f"{self._own[0]}: worker processes keep dying; if memory is short, lower --workers")
-        if not (self._stop and self._stop.is_set()):
+        if not stopped:
             log.warning("%s: a worker process died; starting them again", self._own[0])
             time.sleep(retry.delay(self._losses))
 

@@ -215,6 +215,12 @@ def test_writes_by_rest_need_an_admin(database, node, api, settings):
     wrong = post("signatures", {"signature": "steal()", "selector": "0xa9059cbb"}, tokens["admin"])
     assert (wrong.status_code, "not 0xa9059cbb" in wrong.json()["error"]) == (400, True)
 
+    browser = Client(headers={"host": "localhost"}, enforce_csrf_checks=True)
+    browser.force_login(User.objects.get(username="admin"))
+    browser.cookies["csrftoken"], path = "a" * 32, f"/api/v1/chains/138/contracts/{TOKEN}/abi"
+    assert browser.post(path, artifact, "application/json").status_code == 403
+    assert browser.post(path, artifact, "application/json", headers={"x-csrftoken": "a" * 32}).status_code == 201
+
     settings.API_KEY = ""
     assert post("signatures", {"signature": "f()"}, "").status_code == 401
     assert api.get(f"contracts/{PAYER}/abi")["name"] == "Splitter"

@@ -1,9 +1,10 @@
 """The ABI registry and the signature database. Writes need an admin's login or token."""
 
-from typing import Any
+from typing import IO, Any, cast
 
-from rest_framework.decorators import api_view
+from rest_framework.decorators import api_view, parser_classes
 from rest_framework.exceptions import NotAuthenticated, NotFound, PermissionDenied, ValidationError
+from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -17,6 +18,15 @@ from indexer.abi.types import BadAbi
 from indexer.models import Chain
 from xchain.core.database import writing
 from xchain.core.errors import one_line
+
+
+class FileParser(BaseParser):
+    """The body as it is, whatever type the client calls it."""
+
+    media_type = "*/*"
+
+    def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> dict[str, bytes]:
+        return {"content": stream.read(files.MAX_FILE_BYTES + 1)}
 
 
 def _require(request: Request, permission: str) -> None:
@@ -38,6 +48,7 @@ def contract(chain: Chain, address: bytes) -> Json:
 
 
 @api_view(["GET", "HEAD", "POST"])
+@parser_classes([FileParser])
 def abi(request: Request, /, chain_id: str, **path: str) -> Response:
     address = Path.read(path)["address"]
     if request.method == "POST":
@@ -52,7 +63,7 @@ def _add_abi(request: Request, chain_id: str, address: bytes) -> Response:
     _require(request, "indexer.add_contractabi")
     chain, options = find_chain(chain_id), AbiParameters.read(request.query_params)
     try:
-        read = files.read_abi(request.read(files.MAX_FILE_BYTES + 1))
+        read = files.read_abi(cast(dict[str, bytes], request.data).get("content", b""))
     except BadAbi as error:
         raise ValidationError({"body": [str(error)]}) from None
     read = read._replace(name=one_line(options.get("name") or read.name, 200))

@@ -83,7 +83,7 @@ def from_json(entry: Any) -> Fragment | None:
     if kind not in ("function", "event", "error"):
         raise BadAbi(f"its type is {one_line(kind, 40)!r}, not function, event or error")
     if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise BadAbi(f"its name is {one_line(name, 40)!r}, which is no identifier")
+        raise BadAbi("its name is no identifier" if name else "it has no name")
     inputs = _parameters(entry.get("inputs") or [], 0, event=kind == "event")
     anonymous = kind == "event" and entry.get("anonymous") is True
     if sum(parameter.indexed for parameter in inputs) > 3 + anonymous:

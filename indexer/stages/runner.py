@@ -63,7 +63,7 @@ class Runner:
     ) -> None:
         """Returns when no stage can do more, or `until` is set. Stages that failed are in `errors`."""
         most = 0
-        with Crew[_Job](self._access, self.chain, self.source, self._count, self._stop) as crew:
+        with Crew[_Job](self._access, self.chain, self.source, self._count, bool(self._stop)) as crew:
             while not (self._stop and self._stop.is_set()):
                 if until and until.is_set():
                     while crew.running:

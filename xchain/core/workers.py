@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
@@ -19,7 +19,7 @@ from django.db import connection, connections
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["xchain.preload"])
 LOST = (BrokenExecutor, EOFError, ConnectionError)  # a worker has died, or the process that they are forked from
-_held: set[Connection] = set()  # workers exit when their pool's end of the pipe closes
+_held: dict[Executor, Connection] = {}  # workers exit when their pool's end of the pipe closes
 
 
 def cores() -> int:
@@ -39,11 +39,11 @@ def pool(count: int, setup: Callable[..., None] | None = None, *args: Any) -> It
     warm_up()
     lifeline, held = CONTEXT.Pipe(duplex=False)
     executor = ProcessPoolExecutor(count, CONTEXT, _start, (lifeline, connection.settings_dict, setup, args))
-    _held.add(held)
+    _held[executor] = held
     try:
         yield executor
     finally:
-        _held.discard(held)
+        del _held[executor]
         held.close()
         executor.shutdown(cancel_futures=True)
         lifeline.close()
@@ -51,8 +51,12 @@ def pool(count: int, setup: Callable[..., None] | None = None, *args: Any) -> It
 
 def stop_all() -> None:
     """For pools of other threads: at exit, Python would wait for their jobs."""
-    for held in list(_held):
+    for held in list(_held.values()):
         held.close()
+
+
+def were_stopped(executor: Executor | None) -> bool:
+    return executor is not None and _held[executor].closed
 
 
 def _start(lifeline: Connection, database: dict[str, Any], setup: Callable[..., None] | None, args: Any) -> None:

@@ -8,6 +8,7 @@ def use_lz4(apps: Any, editor: Any) -> None:
     if editor.connection.vendor != "postgresql":
         return
     with editor.connection.cursor() as cursor:
+        cursor.execute("ALTER TABLE indexer_trace ALTER COLUMN frames SET STORAGE EXTERNAL")  # compressed already
         cursor.execute("SELECT 'lz4' = ANY(enumvals) FROM pg_settings WHERE name = 'default_toast_compression'")
         if cursor.fetchone() == (True,):
             for table, column in (("transaction", "input"), ("transaction", "access_list"), ("log", "data")):
