@@ -19,7 +19,7 @@ from xchain.core.progress import Report
 MOST_FAILING = 1000  # blocks; past this something is wrong with all of them, and no new ones are started
 _WORTH_WORKERS = 32  # blocks; fewer are done before a process has started
 _FIRST_JOB, _LARGEST_JOB = 8, 2000
-_JOB_SECONDS = 0.5
+_JOB_SECONDS = 1
 
 
 def _index(chain: Chain, source: NodeSource, span: range) -> Outcome:
@@ -43,12 +43,12 @@ class History:
         on_failure: Callable[[], None] = lambda: None,
     ) -> None:
         """Returns when nothing more can be done. `wanted` is asked again before every job."""
-        done = 0
+        most = 0
         with Crew[range](self._access, self._chain, self.source, self._count, bool(self._stop)) as crew:
             while not (self._stop and self._stop.is_set()):
                 missing = spans.subtract(wanted(), self._chain.indexed())
                 left = sum(map(len, missing))
-                report(done, done + left)
+                report((most := max(most, left)) - left, most)
                 free, next_due = self._free(missing, list(crew.running.values()))
                 if sum(map(len, free)) > _WORTH_WORKERS:
                     crew.hire()
@@ -60,7 +60,7 @@ class History:
                         return
                     time.sleep(min(max(next_due - time.monotonic(), 0), 1))
                 for _, result in crew.finished():
-                    done += self._learn_from(outcome := result())
+                    self._learn_from(outcome := result())
                     if outcome.failed:
                         on_failure()
 
@@ -77,7 +77,7 @@ class History:
         free[:1] = [rest] if rest else []
         return job
 
-    def _learn_from(self, outcome: Outcome) -> int:
+    def _learn_from(self, outcome: Outcome) -> None:
         self._failures.record(outcome)
         if outcome.forked:
             reorgs.settle(self._chain, self.source)
@@ -85,4 +85,3 @@ class History:
             # At least double the first size, or a slow node would get ever smaller batches.
             fitting = max(round(written * _JOB_SECONDS / outcome.seconds), 2 * _FIRST_JOB)
             self._job_size = min(fitting, 8 * self._job_size, _LARGEST_JOB)
-        return written

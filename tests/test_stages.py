@@ -1,9 +1,11 @@
 """The contract that every stage keeps."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.apps import apps
+from django.db import transaction
 
 from indexer import chains, registry, reorgs, stages, store
 from indexer.abi.files import Abi
@@ -15,7 +17,7 @@ from indexer.stages.runner import Runner
 from tests.support import forge
 from tests.support.api import Api
 from tests.support.processes import XCHAIN, backfill, backfill_all, command, eventually
-from xchain.core.database import writing
+from xchain.core.database import exclusive, writing
 
 EVERY_STAGE = pytest.mark.parametrize("stage", stages.ALL, ids=lambda stage: stage.name)
 ABI = [{"name": "transfer", "inputs": [{"name": "to", "type": "address"}, {"name": "value", "type": "uint256"}]}]
@@ -127,6 +129,22 @@ def test_work_read_before_a_reorg_is_not_committed_after_it(access, node, stage)
     with pytest.raises(store.Overtaken):
         stage.execute(access.chain, access.source(), range(41))
     assert everything() == before
+
+
+def test_a_write_inside_the_admin_s_transaction_does_not_wait_for_those_that_wait_for_it(sqlite):
+    held, done = threading.Event(), threading.Event()
+
+    def waiting_writer():
+        with exclusive("turn"):
+            held.set()
+            return done.wait(10)
+
+    with transaction.atomic(), ThreadPoolExecutor() as threads:
+        other = threads.submit(waiting_writer)
+        held.wait()
+        with writing():
+            done.set()
+    assert other.result()
 
 
 def test_no_table_of_block_rows_is_left_out_of_a_rollback():

@@ -293,6 +293,28 @@ def test_traces_turned_on_later_on_the_node(database, new_database, node, api):
     assert late["InternalTransaction"]
 
 
+def test_a_gateway_that_forbids_trace_methods(sqlite, node, api):
+    node.intercept = lambda request: "trace" in json.dumps(request) and (403, b"<h1>Forbidden</h1>")
+    backfill_all(node)
+    assert api.chain()["stages"]["traces"]["unavailable"] == [[0, 40]]
+    assert sum("trace" in json.dumps(request) for request in node.requests) < 20
+
+
+def test_a_vague_error_does_not_take_away_a_method_that_has_worked(sqlite, node, api):
+    def edit(method, params, result):
+        if method == BY_HASH and len(node.calls(BY_HASH)) > 20 and slips:
+            raise Refusal(slips.pop(), "resource not found")
+        return result
+
+    node.edit, slips = edit, [-32001]
+    backfill_all(node, "--workers", 1)
+    assert (slips, node.calls("debug_traceBlockByNumber"), api.chain()["stages"]["traces"]["unavailable"]) == (
+        [],
+        [],
+        [],
+    )
+
+
 def test_traces_that_are_late_or_of_another_block_are_asked_for_again(sqlite, new_database, node, new_node):
     backfill_all(node)
     expected, fork = contents(), new_node(seed=9).chain

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from indexer.node.endpoint import Answer, Call, Endpoint
-from indexer.node.errors import NodeError, RpcError, Throttled, TooMuch, WrongChain
+from indexer.node.errors import Forbidden, NodeError, RpcError, Throttled, TooMuch, WrongChain
 from indexer.node.identity import Identity, identify
 from indexer.node.limiter import RateLimiter
 from xchain.core import retry
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 LARGEST_BATCH = 1000
 _FIRST_BATCH = 8
-_AIMED_REPLY_BYTES = 2 * 2**20
+_AIMED_REPLY_BYTES = 8 * 2**20
 _SUSPECT_AFTER = 3  # failures of one request, before asking whether the node or the request is at fault
 
 
@@ -140,7 +140,8 @@ class Node:
 
     def _request_is_at_fault(self, error: NodeError, attempt: int) -> bool:
         """Whether the node is well, so that retrying the same request would be of no use."""
-        if isinstance(error, Throttled | WrongChain) or (attempt < _SUSPECT_AFTER and not isinstance(error, TooMuch)):
+        plainly = isinstance(error, TooMuch | Forbidden)
+        if isinstance(error, Throttled | WrongChain) or (attempt < _SUSPECT_AFTER and not plainly):
             return False
         try:
             self._identify()

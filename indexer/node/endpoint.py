@@ -13,7 +13,7 @@ import urllib3
 from django.conf import settings
 from urllib3.exceptions import HTTPError, NewConnectionError, ReadTimeoutError, SSLError
 
-from indexer.node.errors import NodeError, RpcError, Throttled, TooMuch, Unusable
+from indexer.node.errors import Forbidden, NodeError, RpcError, Throttled, TooMuch, Unusable
 from xchain.core.errors import XchainError
 from xchain.core.redaction import redact, scrub
 
@@ -49,6 +49,7 @@ class Endpoint:
         self.url, self.label = url, redact(url)
         self.identified = False  # seen to serve the right chain since the connection last failed
         self.lacks: set[str] = set()  # methods
+        self._offers: set[str] = set()
         parts = urlsplit(url)
         login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}" if "@" in parts.netloc else None
         self._headers = {"content-type": "application/json", "user-agent": "xchain"} | urllib3.make_headers(
@@ -73,11 +74,24 @@ class Endpoint:
             if alone or error.asks_to_slow_down or error.code in (-32601, -32604):
                 return dict.fromkeys(calls, error)
             raise TooMuch(str(error))  # one error for a whole batch, whatever its wording
-        return {
+        answers = {
             reply.id: self._answer(reply)
             for reply in replies
             if isinstance(reply.id, int) and reply.id in calls and (reply.error is not None or len(reply.result))
         }
+        self._offers.update(calls[id][0] for id, answer in answers.items() if isinstance(answer, msgspec.Raw))
+        return answers
+
+    def shows_lack_of(self, method: str, answer: Answer) -> bool:
+        """Remembered in `lacks`. Several of the codes have other meanings too, so a method that has worked stays."""
+        if isinstance(answer, RpcError):
+            vague = answer.code not in (-32601, -32604)
+            refused = answer.lacks_method and not (vague and (answer.lacks_history or method in self._offers))
+        else:
+            refused = isinstance(answer, Forbidden) and method not in self._offers
+        if refused:
+            self.lacks.add(method)
+        return refused
 
     def _post(self, request: bytes, limit: int) -> tuple[int, bytearray]:
         seconds = settings.RPC_TIMEOUT_SECONDS
@@ -118,7 +132,7 @@ class Endpoint:
             ):
                 return replies
         said = self._scrub(body[:2000].decode(errors="replace"))[:120] or "an empty body"
-        kind = NodeError if status >= 500 else Unusable
+        kind = NodeError if status >= 500 else Forbidden if status in (403, 405) else Unusable
         raise kind(f"{self.label} sent a reply that is not JSON-RPC (HTTP {status}): {said}")
 
     def _answer(self, reply: _Reply) -> Answer:

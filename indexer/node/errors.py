@@ -25,6 +25,10 @@ class Unusable(NodeError):
     """Nothing that speaks JSON-RPC is there, or it will not let us in."""
 
 
+class Forbidden(Unusable):
+    """A gateway turned the request away, as some do for methods that they do not pass on."""
+
+
 class Throttled(NodeError):
     """The node asks us to slow down."""
 

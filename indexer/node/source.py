@@ -17,7 +17,7 @@ from indexer.node.identity import read_number
 from xchain.core import keys, spans
 
 _BLOCK_RECEIPTS = "eth_getBlockReceipts"
-_CHUNK_BYTES = 2 * 2**20  # of blocks held while their receipts are fetched
+_CHUNK_BYTES = 6 * 2**20  # of blocks held while their receipts are fetched
 _NULL_ASKS = 3  # one address may stand for several nodes, of which one lags
 
 
@@ -121,8 +121,7 @@ class NodeSource:
         done = 0
         if _BLOCK_RECEIPTS not in self.node.endpoint.lacks:
             for answer in self.node.calls(_BLOCK_RECEIPTS, [(hex(body.number),) for body in bodies], about):
-                if isinstance(answer, RpcError) and answer.lacks_method:
-                    self.node.endpoint.lacks.add(_BLOCK_RECEIPTS)
+                if self.node.endpoint.shows_lack_of(_BLOCK_RECEIPTS, answer):
                     break
                 if isinstance(answer, TooMuch) or (isinstance(answer, RpcError) and answer.asks_for_less):
                     answer = next(self._receipts_one_by_one(bodies[done : done + 1], about))

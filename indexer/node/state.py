@@ -69,8 +69,7 @@ class State:
                     continue
                 elif isinstance(answer, RpcError) and answer.lacks_history:
                     raise NoState(f"{node.identity} {about}: {answer}")
-                elif isinstance(answer, RpcError) and answer.lacks_method:
-                    node.endpoint.lacks.add(method)
+                elif node.endpoint.shows_lack_of(method, answer):
                     break
                 else:
                     waiting.append(index)

@@ -52,8 +52,7 @@ def methods(node: Node, style: str) -> list[tuple[str, str]]:
 def fetch(node: Node, method: str, targets: Sequence[Target], about: str) -> Iterator[list[list[Frame]] | BlockError]:
     """The frames of each transaction of each block. Raises NoMethod, and remembers that."""
     for target, answer in zip(targets, _answers(node, method, targets, about), strict=True):
-        if isinstance(answer, RpcError) and not answer.lacks_history and answer.lacks_method:
-            node.endpoint.lacks.add(method)
+        if node.endpoint.shows_lack_of(method, answer):
             raise NoMethod(str(answer))
         try:
             yield _read(method, target, answer)

@@ -28,6 +28,7 @@ class _Job(NamedTuple):
     stage: str
     span: range | None  # None for a chore
     generation: int  # of the chain, when it was planned
+    resuming: bool = False
 
 
 def _work(chain: Chain, source: NodeSource, job: _Job) -> str | None:
@@ -37,7 +38,7 @@ def _work(chain: Chain, source: NodeSource, job: _Job) -> str | None:
     stage = stages.BY_NAME[job.stage]
     if job.span is not None:
         return stage.execute(chain, source, job.span)
-    stage.do_chore(chain, source)
+    (stage.resume if job.resuming else stage.do_chore)(chain, source)
     return None
 
 
@@ -73,8 +74,6 @@ class Runner:
                 store.refresh(self.chain)
                 generation, progress = self.chain.generation, self.chain.progress()
                 active = [stage for stage in self._stages if stage.is_on(self.chain) and not self._given_up(stage)]
-                if self._resume(active):
-                    continue
                 pending = {stage.name: stage.pending(progress, _scope(stage, progress, wanted)) for stage in active}
                 behind = [spans.without(spans.intersect(progress[CORE], [wanted]), progress[s.name]) for s in active]
                 left = max((sum(map(len, spans_left)) for spans_left in behind), default=0)
@@ -96,26 +95,22 @@ class Runner:
         for job, outcome in crew.finished():
             self._learn_from(job.stage, outcome)
 
-    def _resume(self, active: list[Stage]) -> bool:
-        new = [stage for stage in active if stage.name not in self._resumed]
-        for stage in new:
-            self._resumed.add(stage.name)
-            self._learn_from(stage.name, lambda: stage.resume(self.chain, self.source))  # noqa: B023
-        return bool(new)
-
     def _start_jobs(
         self, crew: Crew[_Job], stage: Stage, pending: list[range], progress: Progress, generation: int
     ) -> None:
         own = [job for job in crew.running.values() if job.stage == stage.name]
-        free = spans.without(pending, [job.span for job in own if job.span])
-        if own and not stage.parallel:
+        if own and (not stage.parallel or own[0].resuming):
             return
+        free = spans.without(pending, [job.span for job in own if job.span])
         newest = range(progress[CORE][-1].stop - _NEWEST, progress[CORE][-1].stop) if progress[CORE] else range(0)
         # A chore waits for the newest blocks, and goes before history.
         urgent = spans.intersect(free, [newest]) if (self._stop or stage.parallel) and not stage.in_order else []
-        if not own and not urgent and stage.has_chore(self.chain, progress):
-            crew.start(job := _Job(stage.name, None, generation), _work, job)
+        resuming = stage.name not in self._resumed
+        if resuming or (not own and not urgent and stage.has_chore(self.chain, progress)):
+            crew.start(job := _Job(stage.name, None, generation, resuming), _work, job)
             return
+        if not own and not free:
+            self.errors.pop(stage.name, None)  # what it failed at is no longer wanted
         while free and (not own or (stage.parallel and crew.has_room)):
             first = (spans.intersect(free, urgent) or free)[0]
             span = store.leading_part(self.chain, first, stage.job_rows)
@@ -140,6 +135,7 @@ class Runner:
             if failures > 1 or name in self.errors:
                 self._due[name] = time.monotonic() + retry.delay(failures)
             return
+        self._resumed.add(name)
         self._failures.pop(name, None)
         self.errors.pop(name, None)
         if news and name not in self._told:

@@ -50,7 +50,7 @@ def writing(*, bulk: bool = False) -> Iterator[None]:
     """A write transaction. On SQLite, which has one writer, others wait for at most one `bulk` transaction."""
     with ExitStack() as held:
         with ExitStack() as turn:
-            if is_sqlite():
+            if is_sqlite() and not connection.in_atomic_block:  # else it is the writer, and others wait with the locks
                 if bulk:
                     held.enter_context(exclusive("bulk"))
                 turn.enter_context(exclusive("turn"))

@@ -41,7 +41,12 @@ def build(tables: Tables) -> None:
         try:
             with connection.cursor() as cursor:
                 running.add(cursor.connection)
-                cursor.execute(f"PRAGMA threads={cores()}" if is_sqlite() else "SET maintenance_work_mem = '128MB'")
+                if is_sqlite():
+                    # Each sorting thread takes as much memory as the cache.
+                    cursor.execute(f"PRAGMA threads={min(cores(), 4)}")
+                    cursor.execute("PRAGMA cache_size=-8192")
+                else:
+                    cursor.execute("SET maintenance_work_mem = '128MB'")
                 cursor.execute(statement)
         finally:
             connection.close()
