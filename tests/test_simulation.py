@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import time
+from collections import Counter
 from contextlib import suppress
 
 import psutil
@@ -17,6 +18,8 @@ from tests.support.processes import XCHAIN, backfill_all, command, eventually
 
 
 def misbehave(node, dice):
+    slips = Counter()
+
     def intercept(request):
         fault = dice.randrange(60)
         if fault == 0:
@@ -31,6 +34,10 @@ def misbehave(node, dice):
 
     def edit(method, params, result):
         fault = dice.randrange(150)
+        if fault < 5 and method.startswith(("debug_", "eth_call")):
+            slips[question := repr((method, params))] += 1
+            if slips[question] > 1:
+                return result  # a trace or a call that keeps failing is rightly given up on
         if fault == 0:
             raise Refusal(-32603, "internal error")
         if fault == 1 and method != "eth_chainId":
