@@ -107,6 +107,7 @@ LOGGING = {
     "loggers": {
         "xchain": {"level": "INFO"},
         "indexer": {"level": "INFO"},
+        "psycopg.pool": {"level": "ERROR"},  # its warnings repeat errors that are reported anyway
         "django.request": {"level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         # These libraries log whole URLs, credentials included.

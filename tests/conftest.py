@@ -1,3 +1,4 @@
+import gc
 import sys
 from contextlib import ExitStack
 
@@ -93,3 +94,11 @@ def spawn(tmp_path):
 @pytest.fixture
 def anvil(spawn):
     return Anvil(spawn)
+
+
+@pytest.fixture
+def no_collection():
+    """For tests that reach the recursion limit, where Hypothesis's garbage-collection hook would fail."""
+    gc.disable()
+    yield
+    gc.enable()

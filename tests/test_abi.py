@@ -188,6 +188,6 @@ def test_abi_files_as_tools_and_editors_save_them(document, encoding):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_abi_file_names_its_cause(content, cause):
+def test_a_bad_abi_file_names_its_cause(no_collection, content, cause):
     with pytest.raises(BadAbi, match=cause):
         files.read_abi(content)

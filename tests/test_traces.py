@@ -139,7 +139,7 @@ def test_frames_under_a_failed_one_count_as_undone(name, count):
     assert sum(not frame.success and not frame.error for frame in frames) == count
 
 
-def test_calls_nested_to_the_evm_s_limit():
+def test_calls_nested_to_the_evm_s_limit(no_collection):
     call = json.dumps({"type": "CALL", "from": forge.ALICE, "to": forge.BOB, "calls": []})[:-2]
     (frames,) = traces.from_call_tracer(f'[{{"result": {call * 1025}{"]}" * 1025}}}]'.encode(), [b""])
     assert traces.trace_addresses(frames)[-1] == [0] * 1024

@@ -54,7 +54,11 @@ class Command(BaseCommand):
     def execute(self, *args: Any, **options: Any) -> str | None:
         try:
             return super().execute(*args, **options)
-        except XchainError as error:
-            raise CommandError(error) from error
-        except Error as error:
-            raise CommandError(f"the database failed: {one_line(error)}") from error
+        except (XchainError, Error) as error:
+            cause: BaseException | None = error
+            while cause := cause and cause.__context__:
+                if isinstance(cause, KeyboardInterrupt):
+                    raise cause from None  # it broke off a query, and the clean-up failed
+            raise CommandError(
+                error if isinstance(error, XchainError) else f"the database failed: {one_line(error)}"
+            ) from error
