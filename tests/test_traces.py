@@ -293,6 +293,14 @@ def test_traces_turned_on_later_on_the_node(database, new_database, node, api):
     assert late["InternalTransaction"]
 
 
+def test_a_stand_by_without_traces_does_not_make_them_unavailable(sqlite, new_node, api):
+    able, unable, slips = new_node(1), new_node(1), [refusal(-32603, "internal error")]
+    without_traces(unable, refusal(-32601, "the method does not exist"))
+    able.edit = lambda method, params, result: slips.pop()() if method == BY_HASH and slips else result
+    backfill_all(able, "--rpc", unable.url, "--workers", 1)
+    assert (slips, api.get("internal-transactions")["coverage"]["status"]) == ([], "complete")
+
+
 def test_a_gateway_that_forbids_trace_methods(sqlite, node, api):
     node.intercept = lambda request: "trace" in json.dumps(request) and (403, b"<h1>Forbidden</h1>")
     backfill_all(node)

@@ -126,9 +126,12 @@ def _trace_all(chain: Chain, source: NodeSource, targets: Sequence[Target], rows
     left = targets
     for attempt in range(1, _ASKS + 1):
         for remaining in reversed(range(len(source.node.endpoints))):
+            errors = _trace_once(source, left, rows)
             for target in left:
-                failed.pop(target.number, None)
-            failed |= _trace_once(source, left, rows)
+                if not (error := errors.get(target.number)):
+                    failed.pop(target.number, None)
+                elif target.number not in failed or not isinstance(error, NoMethod):  # one URL's lack is not all's
+                    failed[target.number] = error
             left = [target for target in left if target.number in failed]
             if left and remaining:
                 source.node.fail_over()
