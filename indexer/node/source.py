@@ -38,7 +38,8 @@ class NodeSource:
         self.node, self.waived = node, waived
 
     def head_number(self) -> int:
-        number = read_number(self.node.call("eth_blockNumber", about="head"))
+        replies = (self.node.call("eth_blockNumber", about="head") for _ in range(_NULL_ASKS))
+        number = read_number(next(filter(None, replies), None))
         if number is None or number > keys.MAX_BLOCK:
             raise self._fault("head", f"eth_blockNumber is not a number up to {keys.MAX_BLOCK}")
         return number
