@@ -53,3 +53,4 @@ def listening(accesses: Sequence[Access], ws_urls: Sequence[str], count: int | N
         deadline = time.monotonic() + _GRACE_SECONDS
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))
+        workers.stop_all()  # any that a thread started meanwhile

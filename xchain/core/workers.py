@@ -20,6 +20,7 @@ CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["xchain.preload"])
 LOST = (BrokenExecutor, EOFError, ConnectionError)  # a worker has died, or the process that they are forked from
 _held: dict[Executor, Connection] = {}  # workers exit when their pool's end of the pipe closes
+_closing = threading.Lock()
 
 
 def cores() -> int:
@@ -43,20 +44,22 @@ def pool(count: int, setup: Callable[..., None] | None = None, *args: Any) -> It
     try:
         yield executor
     finally:
-        del _held[executor]
-        held.close()
+        with _closing:
+            _held.pop(executor).close()
         executor.shutdown(cancel_futures=True)
         lifeline.close()
 
 
 def stop_all() -> None:
     """For pools of other threads: at exit, Python would wait for their jobs."""
-    for held in list(_held.values()):
-        held.close()
+    with _closing:
+        for held in list(_held.values()):
+            held.close()
 
 
 def were_stopped(executor: Executor | None) -> bool:
-    return executor is not None and _held[executor].closed
+    with _closing:
+        return executor is not None and _held[executor].closed
 
 
 def _start(lifeline: Connection, database: dict[str, Any], setup: Callable[..., None] | None, args: Any) -> None:
