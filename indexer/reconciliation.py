@@ -11,10 +11,11 @@ from django.conf import settings
 from django.db.models import Q
 
 from indexer import store
+from indexer.evm.hashes import selector
 from indexer.evm.transfers import ERC721
 from indexer.models import BalanceChange, BalanceCorrection, Chain, Holding, Token
 from indexer.node.source import NodeSource
-from indexer.node.state import NoState, State, number_in, selector
+from indexer.node.state import NoState, State, number_in
 from indexer.stages.balances import Balances, account_bounds
 from indexer.stages.base import Forked, confirm
 from indexer.stages.tokens import Tokens

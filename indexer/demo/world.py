@@ -8,7 +8,7 @@ from typing import Any
 
 from coincurve import PrivateKey
 
-from indexer.evm.hashes import created_address, keccak
+from indexer.evm.hashes import created_address, keccak, selector
 from indexer.evm.records import Log
 from indexer.evm.signatures import address_of
 from indexer.evm.transfers import NOBODY, TRANSFER, TRANSFER_BATCH, TRANSFER_SINGLE
@@ -28,10 +28,6 @@ def words(*values: int | bytes) -> bytes:
 
 def _text(value: str) -> bytes:
     return words(32, len(value)) + value.encode() + bytes(-len(value) % 32)
-
-
-def _selector(signature: str) -> bytes:
-    return keccak(signature.encode())[:4]
 
 
 def _event(address: bytes, *topics: int | bytes, data: bytes = b"") -> Log:
@@ -83,25 +79,25 @@ class World:
 
     def _send_coins(self, dice: random.Random, sender: bytes, other: bytes) -> Action:
         amount = dice.randint(0, self.balances[COIN, sender, 0] // 50)
-        call = _selector("transfer(address,uint256)") + words(other, amount)
+        call = selector("transfer(address,uint256)") + words(other, amount)
         return Action(sender, COIN, call, [self._move_coins(sender, other, amount)])
 
     def _overspend(self, dice: random.Random, sender: bytes, other: bytes) -> Action:
-        call = _selector("transfer(address,uint256)") + words(other, _SUPPLY + 1)
-        return Action(sender, COIN, call, revert_data=_selector("Error(string)") + _text("balance too low"))
+        call = selector("transfer(address,uint256)") + words(other, _SUPPLY + 1)
+        return Action(sender, COIN, call, revert_data=selector("Error(string)") + _text("balance too low"))
 
     def _approve(self, dice: random.Random, sender: bytes, other: bytes) -> Action:
-        call = _selector("approve(address,uint256)") + words(other, 2**256 - 1)
+        call = selector("approve(address,uint256)") + words(other, 2**256 - 1)
         return Action(sender, COIN, call, [_event(COIN, _APPROVAL, sender, other, data=words(2**256 - 1))])
 
     def _trade_nft(self, dice: random.Random, sender: bytes, other: bytes) -> Action:
         token_id = dice.randrange(min(len(self.owners) + 1, 100))
         if token_id == len(self.owners):
             self.owners.append(NOBODY)
-            owner, call = NOBODY, _selector("mint(address)") + words(other)
+            owner, call = NOBODY, selector("mint(address)") + words(other)
         else:
             sender = owner = self.owners[token_id]
-            call = _selector("transferFrom(address,address,uint256)") + words(owner, other, token_id)
+            call = selector("transferFrom(address,address,uint256)") + words(owner, other, token_id)
         self.owners[token_id] = other
         self._move(NFT, owner, other, 1)
         return Action(sender, NFT, call, [_event(NFT, TRANSFER, owner, other, token_id)])
@@ -111,7 +107,7 @@ class World:
         if held := self.balances[ITEMS, sender, token_id]:
             amount = dice.randint(1, held)
             self._move(ITEMS, sender, other, amount, token_id)
-            call = _selector("safeTransferFrom(address,address,uint256,uint256,bytes)")
+            call = selector("safeTransferFrom(address,address,uint256,uint256,bytes)")
             log = _event(ITEMS, TRANSFER_SINGLE, sender, sender, other, data=words(token_id, amount))
             return Action(sender, ITEMS, call + words(sender, other, token_id, amount, 160, 0), [log])
         ids, amounts = (token_id, (token_id + 1) % 4), (dice.randint(1, 500), dice.randint(1, 500))
@@ -119,10 +115,10 @@ class World:
             self._move(ITEMS, NOBODY, sender, amount, minted)
         arrays = words(64, 160, 2, *ids, 2, *amounts)
         log = _event(ITEMS, TRANSFER_BATCH, sender, NOBODY, sender, data=arrays)
-        return Action(sender, ITEMS, _selector("mintBatch(uint256[],uint256[])") + arrays, [log])
+        return Action(sender, ITEMS, selector("mintBatch(uint256[],uint256[])") + arrays, [log])
 
     def _split(self, dice: random.Random, sender: bytes, other: bytes) -> Action:
-        share, call = dice.randrange(1, _UNIT), _selector("split(address)") + words(other)
+        share, call = dice.randrange(1, _UNIT), selector("split(address)") + words(other)
         return Action(sender, SPLITTER, call, value=2 * share, payouts=[(other, share), (DEPLOYER, share)])
 
     def view(self, contract: bytes, call: bytes) -> bytes | None:
@@ -142,5 +138,5 @@ class World:
             (NFT, "ownerOf(uint256)"): lambda: words(*self.owners[int.from_bytes(first) :][:1]) or None,
             (ITEMS, "balanceOf(address,uint256)"): lambda: words(max(self.balances[ITEMS, first[12:], second], 0)),
         }
-        found = [answer for (at, name), answer in answers.items() if at == contract and _selector(name) == call[:4]]
+        found = [answer for (at, name), answer in answers.items() if at == contract and selector(name) == call[:4]]
         return found[0]() if found else None

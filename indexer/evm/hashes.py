@@ -18,6 +18,10 @@ def keccak(data: bytes) -> bytes:
     return keccak_256(data).digest()  # type: ignore[no-any-return]
 
 
+def selector(signature: str) -> bytes:
+    return keccak(signature.encode())[:4]
+
+
 EMPTY_ROOT = keccak(rlp.EMPTY)
 NO_UNCLES = keccak(rlp.EMPTY_LIST)
 

@@ -72,10 +72,6 @@ class Node:
     def fail_over(self) -> None:
         self.endpoints.append(self.endpoints.pop(0))
 
-    def close(self) -> None:
-        for endpoint in self.endpoints:
-            endpoint.close()
-
     def still_right(self, about: str) -> bool:
         """Ask the URL in use again which chain it serves. False if another had to take over."""
         endpoint = self.endpoint

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from indexer.evm import decoding
-from indexer.evm.hashes import keccak
 from indexer.node.errors import NodeError, RpcError
 from indexer.node.source import NodeSource
 from xchain.core import retry
@@ -20,10 +19,6 @@ _TEXT = msgspec.json.Decoder(str)
 
 class NoState(NodeError):
     """The node does not have the state of that block."""
-
-
-def selector(signature: str) -> bytes:
-    return keccak(signature.encode())[:4]
 
 
 def number_in(answer: bytes | None) -> int | None:

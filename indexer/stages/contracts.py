@@ -7,10 +7,10 @@ from django.conf import settings
 from django.db.models import Min
 
 from indexer import registry
-from indexer.evm.hashes import keccak
+from indexer.evm.hashes import keccak, selector
 from indexer.models import Block, Chain, Contract, Log, ProxyLink, Transaction
 from indexer.node.source import NodeSource
-from indexer.node.state import State, number_in, selector
+from indexer.node.state import State, number_in
 from indexer.stages.base import Progress, Stage, forget_probes, recent_state
 from xchain.core import bulk, keys
 

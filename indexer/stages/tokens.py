@@ -6,10 +6,11 @@ from typing import NamedTuple
 from django.db.models import Max, Min, Q
 
 from indexer.abi.codec import clean_text
+from indexer.evm.hashes import selector
 from indexer.evm.transfers import DEPOSIT, ERC20, ERC721, NOBODY, WITHDRAWAL
 from indexer.models import Block, Chain, Log, Token, TokenTransfer
 from indexer.node.source import NodeSource
-from indexer.node.state import State, number_in, selector
+from indexer.node.state import State, number_in
 from indexer.stages.base import Progress, Stage, forget_probes, recent_state
 from xchain.core import bulk, keys
 

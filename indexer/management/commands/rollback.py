@@ -21,7 +21,7 @@ class Command(commands.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         schema.prepare()
         chain, keep = chains.get(options["chain"]), options["to"]
-        doomed = spans.merge(range(max(span.start, keep + 1), span.stop) for span in chain.indexed())
+        doomed = spans.intersect(chain.indexed(), [range(keep + 1, keys.MAX_BLOCK + 1)])
         if doomed and not options["yes"]:
             self.stdout.write(f"Remove {spans.describe(*doomed)} of {chain}? [y/N] ", ending="")
             self.stdout.flush()
