@@ -33,9 +33,6 @@ def backfill(access: Access, first: int | None, last: int | None, chosen: Sequen
     def wanted() -> range:
         return range(start, min(end, head) + 1)
 
-    def state() -> tuple[range, list[range]]:
-        return wanted(), spans.intersect(chain.indexed(), [wanted()])  # a `run` beside it may add blocks for ever
-
     def look_at_head() -> None:
         nonlocal head
         head = history.source.head_number()  # the chain may have become shorter
@@ -44,14 +41,15 @@ def backfill(access: Access, first: int | None, last: int | None, chosen: Sequen
     if chosen:
         indexes.drop_if_empty(stages.TABLES)
     while True:
+        generation = chain.generation  # as of the last `settle`; the stages may unwind blocks at any moment after
         with progress(str(chain)) as report, _alongside(runner, wanted()) if chosen else nullcontext():
             history.fill(wanted, report, look_at_head)
-        filled = state()
+        filled = wanted()
         if chosen:
             with progress(f"{chain} stages") as report:
                 runner.catch_up(wanted(), report)
         head = reorgs.settle(chain, history.source)  # the top has no neighbour to show that it is an orphan
-        if filled == state():
+        if (generation, filled) == (chain.generation, wanted()):
             break
     chains.ensure_indexes()
     span = wanted() if last is None else range(start, last + 1)
