@@ -4,7 +4,9 @@ import hashlib
 from typing import Any
 
 from settings import environment as env
+from settings.sync import Sync
 
+env.read_file()
 HOME = env.home()
 SECRET_KEY = env.secret_key(HOME)
 DATABASES = {"default": env.database(HOME)}
@@ -12,8 +14,9 @@ DEMO_HOME = env.text("XCHAIN_DEMO_HOME")  # set by `xchain run --demo` alone
 
 API_KEY = env.text("SYNC_API_KEY")
 PUBLIC = env.switch("XCHAIN_PUBLIC")
-DEFAULT_HOST = "0.0.0.0" if env.text("HUB_API_HOST") else "127.0.0.1"
-UNSUPPORTED = [name for name in ("CELERY_BROKER_URL", "SEARCH_URL", "HUB_API_HOST") if env.text(name)]
+SYNC = Sync()
+DEFAULT_HOST = "0.0.0.0" if SYNC.enabled else "127.0.0.1"
+UNSUPPORTED = [name for name in ("CELERY_BROKER_URL", "SEARCH_URL") if env.text(name)] + SYNC.idle
 
 # Only an open, private server has something to lose to a web page that points its own name at loopback.
 _hosts = env.listed("XCHAIN_ALLOWED_HOSTS") or (["*"] if API_KEY or PUBLIC else [])
@@ -42,6 +45,7 @@ if _redis := env.url("REDIS_URL", "redis", "rediss", "unix"):
 INSTALLED_APPS = [
     "xchain",
     "indexer",
+    "sync",
     "explorer_api",
     "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
@@ -107,10 +111,12 @@ LOGGING = {
     "loggers": {
         "xchain": {"level": "INFO"},
         "indexer": {"level": "INFO"},
+        "sync": {"level": "INFO"},
         "psycopg.pool": {"level": "ERROR"},  # its warnings repeat errors that are reported anyway
         "django.request": {"level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         # These libraries log whole URLs, credentials included.
         **{name: {"level": "CRITICAL"} for name in ("urllib3", "web3", "websockets")},
+        "sqlglot": {"level": "CRITICAL"},  # it quotes what a source sent
     },
 }

@@ -14,6 +14,24 @@ import platformdirs
 from django.core.exceptions import ImproperlyConfigured
 
 
+def read_file() -> None:
+    """The working directory's `.env`, for a sync service alone: any other `.env` is some other program's."""
+    if os.environ.get("HUB_API_HOST") == "" or not Path(".env").is_file():
+        return
+    from dotenv import dotenv_values
+
+    try:
+        values = dotenv_values(".env", encoding="utf-8-sig", interpolate=False)
+    except (OSError, ValueError) as error:
+        if not text("HUB_API_HOST"):
+            return
+        raise ImproperlyConfigured(f"cannot read .env, which must be UTF-8 text: {type(error).__name__}") from None
+    if text("HUB_API_HOST") or values.get("HUB_API_HOST"):
+        os.environ.update(
+            {name: value for name, value in values.items() if value is not None and name not in os.environ}
+        )
+
+
 def text(name: str) -> str:
     return os.environ.get(name, "").strip()
 

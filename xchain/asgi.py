@@ -3,17 +3,19 @@
 import os
 import warnings
 
-from channels.routing import ProtocolTypeRouter
-from channels.security.websocket import AllowedHostsOriginValidator, WebsocketDenier
+from channels.routing import ProtocolTypeRouter, URLRouter
+from channels.security.websocket import WebsocketDenier
 from django.core.asgi import get_asgi_application
+from django.urls import re_path
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "settings")
 # WhiteNoise streams synchronously, which Django buffers. The admin's files are small.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
+http = get_asgi_application()  # sets Django up, which the routes need
+
+from sync.api.urls import sockets  # noqa: E402
+
 application = ProtocolTypeRouter(
-    {
-        "http": get_asgi_application(),
-        "websocket": AllowedHostsOriginValidator(WebsocketDenier.as_asgi()),  # there is no WebSocket route
-    }
+    {"http": http, "websocket": URLRouter([*sockets, re_path("", WebsocketDenier.as_asgi())])}
 )

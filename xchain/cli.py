@@ -11,11 +11,14 @@ usage: xchain COMMAND [OPTIONS]
 
   run --demo            index and serve a built-in chain, in a temporary database
   run --rpc URL         follow a chain, fill its history and serve it
+  run                   with HUB_API_HOST set: serve or replicate XChain's databases
   serve                 serve the index, without indexing
   backfill --rpc URL    index a range of blocks and exit
+  replicate             bring XChain replicas to their sources' tip and exit
   status                show heads, indexed ranges, gaps and halts
   verify                check stored rows against their block hashes
   rollback              remove everything above a block
+  halt clear            let a halted XChain replica go on
   reconcile             correct token balances against balanceOf
   abi add               register a contract's ABI, and decode its history
   signature add|import  add to the signature database
@@ -40,7 +43,7 @@ def main() -> None:
         if arguments[0] == "run" and "--demo" in arguments:
             # Before the settings load, so that the user's own data is never opened.
             home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="xchain-demo-", ignore_cleanup_errors=True))
-            os.environ.update(XCHAIN_HOME=home, XCHAIN_DEMO_HOME=home, DATABASE_URL="", REDIS_URL="")
+            os.environ.update(XCHAIN_HOME=home, XCHAIN_DEMO_HOME=home, DATABASE_URL="", REDIS_URL="", HUB_API_HOST="")
         try:
             _dispatch(arguments)
         except KeyboardInterrupt:

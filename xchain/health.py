@@ -7,16 +7,19 @@ from rest_framework.response import Response
 
 from indexer import status
 from indexer.models import Chain
+from sync import service
 
 
 @api_view(["GET", "HEAD"])
 def health(request: Request) -> Response:
+    state, body = service.current.health() if service.current.active else ("healthy", {})
     try:
-        chains = status.of_all()
+        body["chains"] = status.of_all()
     except Error:
-        return Response({"status": "degraded", "error": "The database does not answer.", "chains": []}, 503)
-    well = all(map(status.is_well, chains))
-    return Response({"status": "healthy" if well else "degraded", "chains": chains}, 200 if well else 503)
+        state, body = "degraded", body | {"error": "The database does not answer.", "chains": []}
+    if not all(map(status.is_well, body["chains"])):
+        state = "degraded"
+    return Response({"status": state} | body, 200 if state == "healthy" else 503)
 
 
 @api_view(["GET", "HEAD"])
@@ -28,4 +31,5 @@ def index(request: Request) -> Response:
         chain_id: {name: link(f"/api/v1/chains/{chain_id}/{name}") for name in lists}
         for chain_id in Chain.objects.values_list("chain_id", flat=True)
     }
-    return Response({"health": link("/health"), "admin": link("/admin/"), "chains": chains})
+    streams = {"status": link("/status"), "catalog": link("/catalog")} if service.current.active else {}
+    return Response({"health": link("/health"), "admin": link("/admin/"), "chains": chains} | streams)

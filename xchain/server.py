@@ -1,13 +1,18 @@
 """Runs the web server."""
 
 import logging
+import os
+import signal
 import socket
 from argparse import ArgumentParser
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from django.conf import settings
 from django.db import connection
 
 from indexer import chains
+from sync import service
 from xchain.core import schema
 from xchain.core.access import is_loopback
 from xchain.core.commands import whole_number
@@ -18,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--host", default=settings.DEFAULT_HOST, help="the address to listen on (default: %(default)s)")
-    parser.add_argument("--port", type=whole_number(0, 65535), default=3006, help="default: 3006")
+    parser.add_argument("--port", type=whole_number(0, 65535), default=settings.SYNC.port, help="default: %(default)s")
 
 
 def open_port(host: str, port: int) -> socket.socket:
@@ -45,14 +50,32 @@ def prepare() -> None:
     chains.ensure_indexes()
 
 
+@contextmanager
+def syncing(sources: Sequence[str] = ()) -> Iterator[None]:
+    """Serves or replicates XChain's databases meanwhile, if there is a hub."""
+    if not settings.SYNC.enabled:
+        if sources:
+            raise XchainError(
+                "--source replicates XChain's databases, which are found through its hub: set HUB_API_HOST"
+            )
+        yield
+        return
+    if sources:
+        settings.SYNC.mode = "client"
+    with service.current.running(sources, lambda: os.kill(os.getpid(), signal.SIGTERM)):
+        yield
+
+
 def serve(listener: socket.socket) -> None:
     """Until SIGINT or SIGTERM."""
-    from daphne.server import Server  # installs Twisted's reactor, so it comes first
+    from xchain.flow import PacedServer  # installs Twisted's reactor, so it comes first
+
+    # isort: split
     from twisted.internet import reactor
 
     from xchain.asgi import application
 
-    class Adopting(Server):  # type: ignore[misc]
+    class Adopting(PacedServer):
         """Daphne's own `fd:` endpoint takes IPv4 alone."""
 
         def adopt(self) -> None:
@@ -64,6 +87,13 @@ def serve(listener: socket.socket) -> None:
     connection.close()
     if is_loopback(host := listener.getsockname()[0]):
         settings.ALLOWED_HOSTS.append(host)
-    server = Adopting(application, endpoints=["placeholder"])
+    server = Adopting(
+        application,
+        endpoints=["placeholder"],
+        websocket_timeout=-1,
+        ping_interval=settings.SYNC.ping_seconds,
+        ping_timeout=max(settings.SYNC.ping_seconds, 1),
+        websocket_max_message_size=2**16,
+    )
     server.endpoints, server.ready_callable = [], server.adopt
     server.run()

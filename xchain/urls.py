@@ -10,6 +10,7 @@ urlpatterns = [
     path("", health.index),
     re_path(r"^health/?$", health.health),
     path("api/v1/", include("explorer_api.urls")),
+    path("", include("sync.api.urls")),
     path("admin/", admin.site.urls),
 ]
 

@@ -2,29 +2,16 @@
 
 import argparse
 import re
-from collections.abc import Callable
 from typing import Any
 
 from indexer import stages
 from indexer.chains import Choices
 from indexer.evm.records import NO_CHECKS, Check
-from indexer.node.endpoint import check_url
 from xchain.core import keys
-from xchain.core.commands import whole_number
-from xchain.core.errors import XchainError
+from xchain.core.commands import url, whole_number
 
 block_number = whole_number(0, keys.MAX_BLOCK)
 chain_id = whole_number(0, 2**256 - 1)
-
-
-def url(*schemes: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        try:
-            return check_url(text.strip(), *schemes)
-        except XchainError as error:
-            raise argparse.ArgumentTypeError(error) from None
-
-    return parse
 
 
 def address(text: str) -> bytes:

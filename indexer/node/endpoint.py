@@ -3,18 +3,16 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import certifi
 import msgspec
 import urllib3
 from django.conf import settings
 from urllib3.exceptions import HTTPError, NewConnectionError, ReadTimeoutError, SSLError
 
 from indexer.node.errors import Forbidden, NodeError, RpcError, Throttled, TooMuch, Unusable
-from xchain.core.errors import XchainError
+from xchain.core.http import tls_context
 from xchain.core.redaction import redact, scrub
 
 Call = tuple[str, Sequence[Any]]
@@ -32,16 +30,6 @@ class _Reply(msgspec.Struct, gc=False):
 
 
 _REPLIES: msgspec.json.Decoder[list[_Reply] | _Reply] = msgspec.json.Decoder(list[_Reply] | _Reply)
-
-
-def check_url(url: str, *schemes: str) -> str:
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in schemes and parts.hostname and parts.port != 0 and url.isprintable():
-            urllib3.util.parse_url(url)
-            return url
-    starts = " or ".join(f"{scheme}://" for scheme in schemes)
-    raise XchainError(f"expected a URL that starts with {starts}, with any symbols in its password percent-encoded")
 
 
 class Endpoint:
@@ -147,12 +135,3 @@ class Endpoint:
 
     def _scrub(self, text: object) -> str:
         return scrub(text, self.url, self._headers.get("authorization", "").removeprefix("Basic "))
-
-
-@cache
-def tls_context() -> Any:
-    """The system's authorities, which private networks add to, and certifi's, since some systems show Python none."""
-    context = urllib3.util.create_urllib3_context()
-    context.load_default_certs()
-    context.load_verify_locations(certifi.where())
-    return context

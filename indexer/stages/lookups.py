@@ -17,7 +17,6 @@ from indexer import registry, signatures
 from indexer.abi import files
 from indexer.abi.types import BadAbi
 from indexer.models import Block, Chain, Contract, ContractAbi, Log, Lookup, Transaction
-from indexer.node.endpoint import tls_context
 from indexer.node.source import NodeSource
 from indexer.stages.base import Stage
 from indexer.stages.contracts import Contracts, active_addresses
@@ -25,6 +24,7 @@ from xchain.core import bulk
 from xchain.core.database import writing
 from xchain.core.errors import XchainError
 from xchain.core.fields import Slice
+from xchain.core.http import tls_context
 from xchain.core.redaction import redact, scrub
 
 _JOB_SECONDS = 2

@@ -18,14 +18,23 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def holds_key(authorization: bytes) -> bool:
+    scheme, _, key = authorization.partition(b" ")
+    return (
+        bool(settings.API_KEY) and scheme.lower() == b"bearer" and hmac.compare_digest(key, settings.API_KEY.encode())
+    )
+
+
+def is_open_to(address: str) -> bool:
+    # The address matters under another ASGI server, which `serve` could not stop from listening widely.
+    return not settings.API_KEY and (settings.PUBLIC or is_loopback(address))
+
+
 class KeyAuthentication(BaseAuthentication):
     """Accepts `Authorization: Bearer <SYNC_API_KEY>`. The holder stays anonymous: the key grants reads alone."""
 
     def authenticate(self, request: Request) -> tuple[AnonymousUser, str] | None:
-        scheme, _, key = get_authorization_header(request).partition(b" ")
-        if settings.API_KEY and scheme.lower() == b"bearer" and hmac.compare_digest(key, settings.API_KEY.encode()):
-            return AnonymousUser(), "key"
-        return None
+        return (AnonymousUser(), "key") if holds_key(get_authorization_header(request)) else None
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"
@@ -33,7 +42,4 @@ class KeyAuthentication(BaseAuthentication):
 
 class MayRead(BasePermission):
     def has_permission(self, request: Request, view: Any) -> bool:
-        if request.auth or request.user.is_authenticated:
-            return True
-        # The address matters under another ASGI server, which `serve` could not stop from listening widely.
-        return not settings.API_KEY and (settings.PUBLIC or is_loopback(request.META.get("REMOTE_ADDR", "")))
+        return bool(request.auth or request.user.is_authenticated or is_open_to(request.META.get("REMOTE_ADDR", "")))

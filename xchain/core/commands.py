@@ -11,6 +11,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import Error, connection
 
 from xchain.core.errors import XchainError, one_line
+from xchain.core.http import check_url
 from xchain.core.redaction import redact_urls
 
 
@@ -20,6 +21,16 @@ def whole_number(lowest: int, highest: int) -> Callable[[str], int]:
             if lowest <= (number := int(text, 16 if text.lower().startswith("0x") else 10)) <= highest:
                 return number
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {lowest} to {highest}")
+
+    return parse
+
+
+def url(*schemes: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        try:
+            return check_url(text.strip(), *schemes)
+        except XchainError as error:
+            raise argparse.ArgumentTypeError(error) from None
 
     return parse
 

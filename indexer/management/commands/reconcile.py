@@ -19,7 +19,9 @@ class Command(commands.Command):
         add = parser.add_argument
         add("--chain", type=shared.chain_id, metavar="ID", help="default: every chain that has balances")
         add("--token", type=shared.address, metavar="ADDRESS", help="default: every token")
-        add("--rpc", type=shared.url("http", "https"), action="append", metavar="URL", help="default: the chain's own")
+        add(
+            "--rpc", type=commands.url("http", "https"), action="append", metavar="URL", help="default: the chain's own"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         schema.prepare()

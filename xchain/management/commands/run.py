@@ -7,6 +7,7 @@ from django.conf import settings
 from indexer import chains
 from indexer.listening import listening
 from indexer.management import options as shared
+from sync import streams
 from xchain import server
 from xchain.core import commands
 from xchain.core.errors import XchainError
@@ -15,13 +16,17 @@ log = logging.getLogger(__name__)
 
 
 class Command(commands.Command):
-    help = "Follow chains, fill their history and serve them. Chains and their options are remembered."
+    help = (
+        "Follow chains, fill their history and serve them. Chains and their options are remembered. "
+        "With HUB_API_HOST, also serve or replicate XChain's databases."
+    )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--demo", action="store_true", help="use a built-in chain and a temporary database")
         shared.add_node_options(parser, required=False)
-        parser.add_argument("--ws", type=shared.url("ws", "wss"), action="append", default=[], metavar="URL",
+        parser.add_argument("--ws", type=commands.url("ws", "wss"), action="append", default=[], metavar="URL",
                             help="a node's WebSocket URL, to hear of new blocks at once")  # fmt: skip
+        streams.add_source_option(parser)
         server.add_options(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -29,11 +34,11 @@ class Command(commands.Command):
             urls = [self._start_demo(options)] if options["demo"] else options["rpc"]
             server.prepare()
             accesses = chains.connect(urls, shared.choices(options, following=True), following=True)
-            if not accesses:
+            if not (accesses or settings.SYNC.enabled or options["source"]):
                 raise XchainError("there is no chain to follow. Add --rpc URL, or try --demo")
             for access in accesses:
                 log.info("%s: following its head", access.chain)
-            with listening(accesses, options["ws"], options["workers"]):
+            with server.syncing(options["source"]), listening(accesses, options["ws"], options["workers"]):
                 server.serve(listener)
 
     def _start_demo(self, options: dict[str, Any]) -> str:

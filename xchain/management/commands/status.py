@@ -3,8 +3,12 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
+from django.conf import settings
+
 from indexer import status
 from indexer.chains import BULK_TABLES
+from sync import streams
+from sync.client.follower import describe_halt
 from xchain.core import commands, indexes, schema, spans
 
 
@@ -13,14 +17,24 @@ class Command(commands.Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--json", action="store_true", help="print JSON")
+        streams.add_option(parser, "show this XChain stream alone among the streams")
 
     def handle(self, *args: Any, **options: Any) -> None:
         schema.prepare()
         chains, unbuilt = status.of_all(), [index.name for _, index in indexes.missing(BULK_TABLES)]
+        rows = (
+            list(map(streams.describe, streams.entries(options["stream"])))
+            if settings.SYNC.enabled or options["stream"]
+            else []
+        )
         if options["json"]:
-            self.stdout.write(json.dumps({"chains": chains, "missing_indexes": unbuilt}, indent=2))
+            self.stdout.write(json.dumps({"chains": chains, "missing_indexes": unbuilt, "streams": rows}, indent=2))
             return
-        if not chains:
+        for row in rows:
+            self.stdout.write(f"stream {row['stream']} ({row['database']})")
+            for label, text in _stream_lines(row):
+                self.stdout.write(f"  {label:<10} {text}")
+        if not (chains or rows):
             self.stdout.write("This database has no chains. Start with: xchain run --rpc URL")
         for chain in chains:
             self.stdout.write(f"chain {chain['chain_id']} ({chain['profile']})")
@@ -28,6 +42,17 @@ class Command(commands.Command):
                 self.stdout.write(f"  {label:<10} {text}")
         if unbuilt:
             self.stdout.write(f"{len(unbuilt)} indexes are not built yet; backfill, run and serve build them.")
+
+
+def _stream_lines(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if "error" in row:
+        yield "error", row["error"]
+        return
+    yield "tip", "no blocks" if row["block_height"] is None else str(row["block_height"])
+    if row["rows_from"]:
+        yield "rows from", row["rows_from"]
+    if row["halt"]:
+        yield "halt", describe_halt(row["stream"], row["halt"])
 
 
 def _lines(chain: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,10 +1,14 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from django.conf import settings
+
 from indexer import chains
 from indexer.management import options as shared
 from indexer.models import Chain
 from indexer.verification import verify
+from sync import streams
+from sync.hub import Entry
 from xchain.core import commands, schema
 from xchain.core.errors import XchainError
 from xchain.core.progress import progress
@@ -14,16 +18,35 @@ class Command(commands.Command):
     help = "Check stored rows against their block hashes again: exit with 0 only if all hold."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--chain", type=shared.chain_id, metavar="ID", help="default: every chain")
+        which = parser.add_mutually_exclusive_group()
+        which.add_argument("--chain", type=shared.chain_id, metavar="ID", help="default: every chain and stream")
+        streams.add_option(which, "an XChain database")
         parser.add_argument("--skip-senders", action="store_true", help="do not recover senders from signatures")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        schema.prepare()
-        chosen = list(Chain.objects.order_by("ordinal")) if options["chain"] is None else [chains.get(options["chain"])]
-        if not chosen:
+        chosen: list[Chain] = []
+        if not options["stream"]:
+            schema.prepare()
+            chosen = (
+                list(Chain.objects.order_by("ordinal")) if options["chain"] is None else [chains.get(options["chain"])]
+            )
+        with_streams = options["stream"] or (settings.SYNC.enabled and options["chain"] is None)
+        entries = streams.entries(options["stream"]) if with_streams else []
+        if not (chosen or entries):
             self.stdout.write("This database has no chains.")
-        if faults := sum(self._verify(chain, not options["skip_senders"]) for chain in chosen):
+        faults = sum(self._verify(chain, not options["skip_senders"]) for chain in chosen)
+        if faults := faults + sum(map(self._verify_stream, entries)):
             raise XchainError(f"{faults} checks failed. Roll back to below the first such block, and index again")
+
+    def _verify_stream(self, entry: Entry) -> int:
+        settings.SYNC.recompute = settings.SYNC.check_state = True  # whatever a client was told to skip
+        replica, faults = streams.replica(entry), 0
+        with progress(str(entry.stream)) as report:
+            for faults, fault in enumerate(replica.verify(report), 1):  # noqa: B007
+                self.stderr.write(f"{entry.stream}: {fault}")
+        extent = f"checked up to block {tip.height}" if (tip := replica.stored_state().tip) else "no blocks"
+        self.stdout.write(f"{entry.stream}: {extent}; {faults or 'no'} faults")
+        return faults
 
     def _verify(self, chain: Chain, senders: bool) -> int:
         blocks = waived = faults = 0

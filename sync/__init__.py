@@ -1,0 +1,1 @@
+"""Replication: the server, the client, and the datasets that they work through."""

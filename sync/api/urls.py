@@ -1,0 +1,30 @@
+from django.urls import re_path
+
+from sync.api import data, proofs, status
+from sync.api.consumer import Subscription
+
+_STREAM = "(?P<db_type>[^/]+)/(?P<chain>[^/]+)/(?P<network>[^/]+)"
+_ROUTES = {
+    "status": status.Status,
+    "status/{}": status.Status,
+    "catalog": status.Catalog,
+    "validator-heartbeat/{}": status.Heartbeat,
+    "validator-status": status.ValidatorStatus,
+    "validator-status/{}": status.ValidatorStatus,
+    "halt/clear/{}": status.ClearHalt,
+    "schema/{}": data.Schema,
+    "snapshot/{}": data.Full,
+    "snapshot/{}/since/(?P<height>[^/]+)": data.Since,
+    "snapshot-rows/{}/(?P<table>[^/]+)": data.Rows,
+    "snapshot-dispensers/{}": data.Dispensers,
+    "marks/{}": data.Marks,
+    "digests/{}": data.Digests,
+    "buckets/{}": data.Buckets,
+    "transparency/{}/roots": proofs.Roots,
+    "transparency/{}/proof/(?P<height>[^/]+)": proofs.Proof,
+    "transparency/{}/root/latest": proofs.LatestRoot,
+    "checkpoint/{}/(?P<which>[^/]+)": proofs.Checkpoint,
+}
+
+urlpatterns = [re_path(f"^{route.format(_STREAM)}/?$", view.as_view()) for route, view in _ROUTES.items()]
+sockets = [re_path(f"^subscribe/{_STREAM}/?$", Subscription.as_asgi())]

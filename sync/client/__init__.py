@@ -1,0 +1,1 @@
+"""Keeps a verified replica of a stream."""

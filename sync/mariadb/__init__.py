@@ -1,0 +1,1 @@
+"""XChain's indexer and decoder databases on MariaDB, as datasets."""

@@ -1,0 +1,1 @@
+"""Serves streams: polling, broadcast, snapshots and the transparency log."""

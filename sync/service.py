@@ -1,0 +1,162 @@
+"""The streams of this process: found through the hub, then each served or followed on a thread of its own."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+
+from sync.client.follower import Follower
+from sync.errors import Unreachable
+from sync.hub import Entry, Hub
+from sync.records import Json, Stream, timestamp
+from sync.server.download import totals
+from sync.server.poller import Poller
+from xchain.core.errors import XchainError
+from xchain.core.http import check_url
+
+if TYPE_CHECKING:
+    from sync.mariadb.dataset import Database
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 2  # a step that takes longer is cut off, and MariaDB rolls it back
+
+
+def open_database(entry: Entry) -> "Database":
+    from sync.mariadb.dataset import Database  # needs the extra
+
+    return Database(entry)
+
+
+def client_sources(given: Sequence[str]) -> list[str]:
+    """Checks all of a client's settings."""
+    if settings.SYNC.unsupported:
+        asked = "; ".join(f"{name} asks for {what}" for name, what in settings.SYNC.unsupported.items())
+        raise XchainError(f"{asked}, which this release cannot do. Unset that to start")
+    if not settings.SYNC.replicas or not settings.SYNC.replicas.user:
+        raise XchainError("a client needs REPLICA_DB_HOST and REPLICA_DB_USER: where to keep its replicas")
+    try:
+        # A source that is listed twice must not vote twice.
+        urls = list(
+            dict.fromkeys(check_url(url, "http", "https").rstrip("/") for url in given or settings.SYNC.sources)
+        )
+    except XchainError as error:
+        raise XchainError(f"SYNC_SOURCES: {error}") from None
+    if not urls:
+        raise XchainError("a client needs sources: set SYNC_SOURCES, or give --source URL")
+    return urls
+
+
+def new_follower(database: "Database", sources: Sequence[str]) -> Follower:
+    from sync.mariadb.replica import Replica
+
+    return Follower(Replica(database), sources)
+
+
+class Service:
+    """Its dicts are replaced, never changed, so that other threads can read them."""
+
+    def __init__(self) -> None:
+        self.databases: dict[Stream, Database] = {}
+        self.pollers: dict[Stream, Poller] = {}
+        self.followers: dict[Stream, Follower] = {}
+        self.ready = False
+        self._hub: Hub | None = None
+        self._sources: list[str] = []
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    @property
+    def active(self) -> bool:
+        return self._hub is not None
+
+    @contextmanager
+    def running(self, sources: Sequence[str], give_up: Callable[[], None]) -> Iterator[None]:
+        """`give_up` must end the block. It is called if the hub never answers."""
+        import sync.mariadb.session  # noqa: F401  (says at once if the extra is missing)
+
+        self._sources = client_sources(sources) if settings.SYNC.mode == "client" else []
+        self._hub, failures = Hub(), list[XchainError]()
+
+        def discover(hub: Hub) -> None:
+            try:
+                self._add(hub.wait(self._stop))
+            except XchainError as error:
+                failures.append(error)
+                give_up()
+                return
+            self.ready = True
+            while not self._stop.wait(settings.SYNC.hub_repoll_seconds):
+                try:
+                    self._add(hub.entries())
+                except Unreachable as error:
+                    log.warning("%s; keeping the streams that are known", error)
+
+        threading.Thread(target=discover, args=[self._hub], daemon=True).start()
+        try:
+            yield
+        except KeyboardInterrupt:
+            if not failures:
+                raise
+        finally:
+            self._stop.set()
+            for follower in self.followers.values():
+                follower.wake()
+            deadline = time.monotonic() + _GRACE_SECONDS
+            for thread in self._threads:
+                thread.join(max(deadline - time.monotonic(), 0))
+        if failures:
+            raise failures[0]
+
+    def _add(self, entries: Sequence[Entry]) -> None:
+        started = []
+        for entry in entries:
+            if known := self.databases.get(entry.stream):
+                known.pool.login = settings.SYNC.replicas or entry.login  # a changed password serves new connections
+                continue
+            database = open_database(entry)
+            worker: Poller | Follower
+            if self._sources:
+                worker = new_follower(database, self._sources)
+                self.followers = self.followers | {entry.stream: worker}
+            else:
+                started.append(worker := Poller(database))
+                self.pollers = self.pollers | {entry.stream: worker}
+            log.info("%s: %s %s", entry.stream, "replicating into" if self._sources else "serving", entry.name)
+            self._threads.append(threading.Thread(target=worker.run, args=[self._stop], daemon=True))
+            self._threads[-1].start()
+            self.databases = self.databases | {entry.stream: database}
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for poller in started:  # so that "healthy" means that heights are known
+            poller.has_polled.wait(max(deadline - time.monotonic(), 0))
+
+    def status(self, stream: Stream, *, addresses: bool) -> Json:
+        if poller := self.pollers.get(stream):
+            return poller.status(addresses=addresses) | totals
+        with self.databases[stream].reading() as reading:
+            return self.followers[stream].status() | reading.counts()
+
+    def health(self) -> tuple[str, Json]:
+        rows, well = [], True
+        for stream, database in self.databases.items():
+            poller, follower = self.pollers.get(stream), self.followers.get(stream)
+            row = stream.fields | {"circuit": database.circuit, "poll_error_count": poller.failures if poller else 0}
+            rows.append(row | (follower.health() if follower else {}))
+            well &= not (
+                row["circuit"] == "open" or row["poll_error_count"] or rows[-1].get("halted") or rows[-1].get("stuck")
+            )
+        fetched = self._hub and self._hub.fetched_at
+        return "starting" if not self.ready else "healthy" if well else "degraded", {
+            "mode": settings.SYNC.mode,
+            "databases": rows if self.ready else [],
+            "hub_config_age_seconds": int(time.monotonic() - fetched) if fetched else None,
+            "armed_map_fingerprint": None,  # a hash of xchain-sync's own files
+            "last_updated": timestamp(),
+        }
+
+
+current = Service()
