@@ -41,7 +41,7 @@ def arguments(description: str, blocks: int = 1000) -> argparse.ArgumentParser:
 
 def compile_xchain() -> None:
     """As pip does on installing; a checkout may have no bytecode."""
-    for package in ("xchain", "settings", "indexer", "explorer_api"):
+    for package in ("xchain", "settings", "indexer", "sync", "explorer_api"):
         compileall.compile_dir(ROOT / package, quiet=1)
 
 
@@ -118,7 +118,7 @@ def measured(processes: list[subprocess.Popen]) -> Iterator[Run]:
                 with suppress(psutil.Error):
                     parent = psutil.Process(process.pid)
                     family = [parent, *parent.children(recursive=True)]
-                    run.peak_bytes = max(run.peak_bytes, *map(_peak_memory, family))
+                    run.peak_bytes = max(run.peak_bytes, *map(peak_memory, family))
 
     threading.Thread(target=watch, daemon=True).start()
     begun = time.perf_counter()
@@ -129,7 +129,7 @@ def measured(processes: list[subprocess.Popen]) -> Iterator[Run]:
         over.set()
 
 
-def _peak_memory(process: psutil.Process) -> int:
+def peak_memory(process: psutil.Process) -> int:
     """Linux's high-water mark, which no sampling can miss; elsewhere the present size."""
     with suppress(OSError, IndexError):
         return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024

@@ -8,8 +8,10 @@ import pytest
 from indexer.demo.chain import DemoChain
 from indexer.evm.traces import RECURSION_LIMIT
 from tests.support import databases, processes
+from tests.support import mariadb as mariadbs
 from tests.support.anvil import Anvil
 from tests.support.api import Api
+from tests.support.network import Network
 from tests.support.nodes import ScriptedNode
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -89,6 +91,19 @@ def spawn(tmp_path):
     """Starts a process, and ends it with the test."""
     with ExitStack() as started:
         yield lambda *command, **options: started.enter_context(processes.Process(command, tmp_path, **options))
+
+
+@pytest.fixture
+def mariadb():
+    """Makes MariaDB databases, and drops them after the test."""
+    with mariadbs.Maker() as maker:
+        yield maker
+
+
+@pytest.fixture
+def network(mariadb, spawn, monkeypatch):
+    with Network(mariadb, spawn, monkeypatch) as made:
+        yield made
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 
-_OWN = ("XCHAIN_", "DATABASE_URL", "REDIS_URL", "SYNC_API_KEY", "HUB_API_HOST", "CELERY_BROKER_URL", "SEARCH_URL")
+_OWN = ("SYNC_", "HUB_", "REPLICA_DB_", "XCHAIN_", "DATABASE_URL", "REDIS_URL", "CELERY_BROKER_URL", "SEARCH_URL")
 for _name in [name for name in os.environ if name.startswith(_OWN)]:
     del os.environ[_name]
 os.environ.update(XCHAIN_HOME=tempfile.mkdtemp(), XCHAIN_RETRY_SECONDS="0.002", XCHAIN_POLL_SECONDS="0.05")

@@ -74,7 +74,7 @@ class Route(APIView):
             self.format_kwarg = None
             return
         super().initial(request, *args, **kwargs)
-        path = [self.kwargs.pop(name, "") for name in Stream._fields]
+        path = [kwargs.get(name, "") for name in Stream._fields]
         self.stream = Stream(*path)
         self._count(request)
         if int(request.META.get("CONTENT_LENGTH") or 0) > _BODY_BYTES:

@@ -355,7 +355,7 @@ class Follower:
                 "trust": "quorum" if panel.quorum > 1 else "single-source",
                 "rests_on_one_source": [f"what {name} would check" for name in self._checks_off()] + unsure,
                 "audited_at": upkeep.audited_at,
-                "repair_unconfirmed": upkeep.unconfirmed,
+                "audit_problem": upkeep.problem,
             }
         )
 

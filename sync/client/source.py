@@ -213,7 +213,12 @@ class Source:
         head = self._announced(status) if is_height(status.get("block_height")) else None
         if not (head and first <= min(last, head.height)):
             return head, []
-        marks = self._replica.old_marks(peer, max(first, 0))
+        try:
+            marks = self._replica.old_marks(peer, max(first, 0))
+        except Unreachable as error:
+            if not error.retry_after:
+                raise
+            marks = None  # its tip must do until its rate limit lets more through
         return marks[-1] if marks and marks[-1].height >= head.height else head, marks
 
     def compare(self, own: Sequence[Mark]) -> tuple[Mark | None, int | None]:

@@ -12,12 +12,13 @@ from django.conf import settings
 from sync.client.panel import Outvoted, Panel, Waiting
 from sync.client.source import Source
 from sync.dataset import Draft, Replica
-from sync.errors import Moved, Refused, Unreachable
+from sync.errors import LookupsDiffer, Misfit, Moved, Refused, Unreachable
 from sync.records import Claim, Mark, Question, timestamp
 from xchain.core.threads import in_background
 
 log = logging.getLogger(__name__)
 
+_UNCONFIRMED = "waiting for a quorum on rows in which the replica differs from its source"
 _QUIET_SECONDS = 0.5  # after a block, since more may follow
 _REST = 20  # times what the last audit took
 _TOP_UPS = 6  # at once; one more is earned every four audit periods, which stays within xchain-sync's rate limit
@@ -42,7 +43,7 @@ class Upkeep:
         self._full_at = now + settings.SYNC.full_audit_seconds if fresh else now
         self._light_at = now + settings.SYNC.audit_seconds if fresh else now
         self._rest_until, self._changed_at, self._stale, self._compare = now, now - _QUIET_SECONDS, not fresh, False
-        self.unconfirmed = False
+        self.problem: str | None = None
 
     def changed(self) -> None:
         self._stale, self._changed_at = True, time.monotonic()
@@ -58,12 +59,23 @@ class Upkeep:
             self._audited(self._replica.audit(primary.peer, full=full), full)
         if self._differences:
             self._repair(primary, tip)
-        if self.unconfirmed:
-            raise Waiting("waiting for a quorum on rows in which the replica differs from its source")
+        if self._differences:
+            raise Waiting(_UNCONFIRMED)
         if self._compare:
             self._judge(primary, *self._ask_all(primary))
 
     def step(self, primary: Source, tip: Mark) -> None:
+        try:
+            self._step(primary, tip)
+        except (Misfit, LookupsDiffer):
+            raise
+        except (Refused, Unreachable) as error:  # such as a rate limit, which must not hold up blocks
+            if self.problem != str(error):
+                log.warning("%s: cannot compare the replica with %s: %s", self._replica.stream, primary, error)
+            self.problem = str(error)
+            self._rest_until = time.monotonic() + max(settings.SYNC.audit_seconds, getattr(error, "retry_after", 0))
+
+    def _step(self, primary: Source, tip: Mark) -> None:
         now = time.monotonic()
         if self._job:
             self._collect(primary)
@@ -106,15 +118,15 @@ class Upkeep:
     def _audited(self, differences: Any, full: bool) -> None:
         now = time.monotonic()
         self._differences, self._light_at = differences, now + settings.SYNC.audit_seconds
-        self.unconfirmed &= bool(differences)
         if full:
             self._full_at, self._compare = now + settings.SYNC.full_audit_seconds, self._panel.quorum > 1
         if not differences:
-            self.audited_at = timestamp()
+            self.audited_at, self.problem = timestamp(), None
 
     def _top_up(self, primary: Source, tip: Mark) -> None:
         began = time.monotonic()
         self._replica.top_up(primary.peer, tip)
+        self.problem = None
         self._stale, self._light_at = False, time.monotonic() + settings.SYNC.audit_seconds
         self._rest_until = began + _REST * (time.monotonic() - began)
         # xchain-sync does not announce every fork.
@@ -122,14 +134,11 @@ class Upkeep:
 
     def _repair(self, primary: Source, tip: Mark) -> None:
         self._rest_until = time.monotonic() + 1  # if it fails
-        self.unconfirmed = not self._replica.repair(
-            primary.peer, tip, self._differences, partial(self._confirm, primary)
-        )
-        if self.unconfirmed:
-            self._rest_until = time.monotonic() + settings.SYNC.audit_seconds
+        if self._replica.repair(primary.peer, tip, self._differences, partial(self._confirm, primary)):
+            self._audited(None, full=False)
+            self._rest_until = 0
         else:
-            log.debug("%s: repaired %s", self._replica.stream, self._differences)
-            self._differences, self.audited_at, self._rest_until = None, timestamp(), 0
+            self.problem, self._rest_until = _UNCONFIRMED, time.monotonic() + settings.SYNC.audit_seconds
 
     def _confirm(self, primary: Source, draft: Draft, question: Question) -> bool:
         panel, needed = self._panel, self._panel.quorum - 1

@@ -140,7 +140,8 @@ def top_up(store: Store, peer: Peer, tip: Mark, known: dict[str, int]) -> None:
     """From xchain-sync, which has no digests. `known` holds, by table, the id up to which nothing is missing."""
     counts = (peer.get(peer.path("status"), 120) or {}).get("table_counts")
     for table in filter(store.catalog.has, store.layout.pageable):
-        [(count, top)] = store.session.rows(f"SELECT COUNT(*), IFNULL(MAX(id), 0) FROM {table}")
+        [(count, top)] = store.session.rows(f"SELECT COUNT(*), MAX(id) FROM {table}")
+        top = top or 0
         if not isinstance(counts, dict) or counts.get(table) != count:
             copy_table(store, peer, tip, table, min(known.get(table, 0), top))
         known[table] = 0 if table in store.layout.born else top  # a reorg gives those ids out again
@@ -153,7 +154,7 @@ def top_up(store: Store, peer: Peer, tip: Mark, known: dict[str, int]) -> None:
     elif store.catalog.has("dispensers"):
         with peer.document(peer.path("snapshot-dispensers")) as document:
             if document:
-                newest = store.session.value("SELECT IFNULL(MAX(tx_index), 0) FROM transactions")
+                newest = store.session.value("SELECT MAX(tx_index) FROM transactions") or 0
                 store.session.rows("DELETE FROM dispensers")
                 for part in _bare_rows(store, document, "dispensers"):
                     store.insert(only(part, (at <= newest for at in integers(part, "tx_index"))))

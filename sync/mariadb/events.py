@@ -75,8 +75,8 @@ class _Builder:
         for (table, _), (names, rows) in zip(queries, results, strict=True):
             objects = self.store.part("", table, (names[1:], [row[1:] for row in rows])).objects()
             for row, fields in zip(rows, objects, strict=True):
-                if row[0] in self.blocks:
-                    yield table, self.blocks[row[0]], fields
+                if block := self.blocks.get(int(row[0])):  # a UNION of signed and unsigned gives a DECIMAL
+                    yield table, block, fields
 
     def add_scoped(self) -> None:
         parent, key = self.store.layout.parent

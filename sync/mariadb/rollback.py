@@ -1,6 +1,6 @@
 """Undoes the blocks from height {first} on, whose first action or transaction is {child}."""
 
-from sync.mariadb import ledger
+from sync.mariadb import ledger, token_edits
 from sync.mariadb.changes import COOLING, LEDGER, ROTATED, SLASH_LOGS, archive_heads, refunds, same_reward, status
 from sync.mariadb.layouts import REWARD_IDENTITY
 from sync.mariadb.state_hash import POLL_OUTCOME
@@ -40,6 +40,7 @@ _SLASH_ORDER = {
     "capability_slash_debits": "l.slash_action_index",
     "contract_slash_debits": "l.execution_index, l.slash_position",
 }
+_UNSTAKED = _reactivate("contract_stakes", "contract_unstakes", "signing_pubkey_id", "target_contract_index", "tick_id")
 _DECIDED = "t.poll_status IN ('finalized', 'failed_quorum')"
 _REWARD = ", ".join(REWARD_IDENTITY)
 # They read rows that are deleted afterwards. Unlike xchain-sync's, they run even if no action is lost.
@@ -60,6 +61,7 @@ _RESTORES = [
     "UPDATE bet_feeds t SET t.closed_block = NULL, "
     f"{_status('feed_status_id', 'open')} WHERE t.closed_block >= {{first}}",
     f"UPDATE bets t SET t.settled_block = NULL, {_status('bet_status_id', 'open')} WHERE t.settled_block >= {{first}}",
+    _UNSTAKED,  # once before its key is rotated back, since the unstake may name the new one
     *(_from_log(table, log, "amount", _SLASH_ORDER[log]) for table, log in SLASH_LOGS.items()),
     *(
         _from_log(table, "contract_delegation_rotations", "signing_pubkey_id", "l.delegation_action_index")
@@ -72,7 +74,7 @@ _RESTORES = [
     f"AND NOT EXISTS (SELECT v.derive_block_index FROM validator_rewards v WHERE {same_reward('l')})",
     _reactivate("stakes", "unstakes", "signing_pubkey_id"),
     _reactivate("delegations", "delegations", "source_id", "signing_pubkey_id"),
-    _reactivate("contract_stakes", "contract_unstakes", "signing_pubkey_id", "target_contract_index", "tick_id"),
+    _UNSTAKED,
     "UPDATE contract_delegations t SET t.deactivation_block = NULL WHERE t.deactivation_block >= {first} + {delay}",
     *(
         statement
@@ -151,6 +153,7 @@ def _roll_back_indexer(store: Store, first: int, child: int, doomed: list[tuple[
     found = store.run([*refunded, *_LOST_PAIRS, *_RESTORES, *_SWEEPS], **values)
     lost.add("credits", found[0] + found[1])
     _delete(store, doomed)
+    token_edits.restore(store, first)
     lost.settle()
     ledger.settle_ownership(store, offered)
     if store.catalog.has("markets"):

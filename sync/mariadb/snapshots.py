@@ -69,7 +69,9 @@ def _changed(
     selects = events.changed(store, rules, first, last)
     for table in sorted({*selects, *also}):
         keys = (
-            {row[1] for row in store.session.rows(selects[table]) if row[1] is not None} if table in selects else set()
+            {int(row[1]) for row in store.session.rows(selects[table]) if row[1] is not None}
+            if table in selects
+            else set()
         )
         where = f"t.{changes.key_of(table)} IN ({numbers(keys)})"
         if table in also:

@@ -145,7 +145,8 @@ def _publish(live: Store, name: str, store: Store, peer: Peer) -> None:
     new, old = map(quote, scratch_names(name))
     here = quote(name)
     store.session.rows(
-        f"CREATE TABLE sync_state LIKE {here}.sync_state", f"INSERT INTO sync_state SELECT * FROM {here}.sync_state"
+        f"CREATE TABLE sync_state LIKE {here}.sync_state",
+        f"INSERT INTO sync_state SELECT * FROM {here}.sync_state WHERE state_key NOT LIKE 'token:%'",
     )
     store.catalog = Catalog(store.session)
     bookkeeping.record_source(store, peer.url)

@@ -88,7 +88,7 @@ class Store:
         names: tuple[str, ...] = ()
         held: list[Row] = []
         size = 0
-        for names, rows in self.session.stream(statement, 16 if wide else 4000):
+        for names, rows in self.session.stream(statement, 8 if wide else 4000):
             held += rows
             size += sum(len(row[at] or "") for at in [names.index(n) for n in wide if n in names] for row in rows)
             if size > documents.PIECE_BYTES or len(held) >= 4000:

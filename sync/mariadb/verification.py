@@ -100,25 +100,14 @@ def blocks(
 def window(store: Store, first: int, last: int, tip: int) -> Iterator[Divergence]:
     names = store.layout.hashes
     columns = [*names.values(), *["previous_block_hash_id"] * (not store.layout.is_indexer)]
-    headers = (
-        f"SELECT b.block_index, {', '.join(map(_HASH, columns))} FROM blocks b WHERE "
-        f"b.block_index BETWEEN {{first}} - 1 AND {{last}}"
-    )
-    lists = _LISTS if store.layout.is_indexer else []
-    binary = min(store.consensus.activation("binary_state_keys"), MAX_HEIGHT)
-    found, *results = store.run([headers, *(sql for _, sql in lists)], first=first, last=last, tip=tip, binary=binary)
-    committed = {row[0]: row[1:] for row in found}
-    content: dict[int, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for (name, _), rows in zip(lists, results, strict=True):
-        for row in rows:
-            content[row[0]][name].append(row[1:])
+    headers = f"SELECT b.block_index, {', '.join(map(_HASH, columns))} FROM blocks b WHERE b.block_index {RANGE}"
+    committed = {row[0]: row[1:] for row in store.run([headers], first=first - 1, last=last)[0]}
+    lists = hashed_rows(store, first, last, tip) if store.layout.is_indexer else {}
     for height in sorted(committed.keys() - {first - 1}):
         before = committed.get(height - 1)
         if store.layout.is_indexer:
-            previous = before and dict(zip(names, before, strict=True))
-            computed: Mapping[str, str | None] = hashes.block_hashes(
-                height, _prepared(content[height]), previous or None
-            )
+            previous = dict(zip(names, before, strict=True)) if before else None
+            computed: Mapping[str, str | None] = hashes.block_hashes(height, lists.get(height, {}), previous)
             stored = dict(zip(names, committed[height], strict=True))
         else:
             own, parent = committed[height]
@@ -126,6 +115,17 @@ def window(store: Store, first: int, last: int, tip: int) -> Iterator[Divergence
             stored = {"block_hash": own, "previous_block_hash": parent}
         if computed != stored:
             yield _mismatch(RECOMPUTE, height, computed, stored)
+
+
+def hashed_rows(store: Store, first: int, last: int, tip: int) -> dict[int, dict[str, list[Row]]]:
+    """By height, the lists that go into a block's hashes."""
+    binary = min(store.consensus.activation("binary_state_keys"), MAX_HEIGHT)
+    results = store.run([sql for _, sql in _LISTS], first=first, last=last, tip=tip, binary=binary)
+    content: dict[int, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for (name, _), rows in zip(_LISTS, results, strict=True):
+        for row in rows:
+            content[row[0]][name].append(row[1:])
+    return {height: _prepared(lists) for height, lists in content.items()}
 
 
 def _prepared(lists: dict[str, list[Row]]) -> dict[str, list[Row]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sync.errors import LookupsDiffer, Refused
-from sync.mariadb import changes, ledger, log
+from sync.mariadb import changes, ledger, log, token_edits
 from sync.mariadb.layouts import OWN_COLUMNS, REWARD_IDENTITY
 from sync.mariadb.session import Duplicate, numbers, quote
 from sync.mariadb.store import Store
@@ -162,6 +162,8 @@ class Writer:
         self._note("action_index", [value for value in part.column("action_index") if type(value) is int] or [-1])
         latest = dict(zip(integers(part, key), part.rows, strict=True))
         if store.catalog.has(table, key):
+            if table == "tokens" and "issues" in self._written:
+                token_edits.remember(store, list(latest), self.floors["action_index"], self._update.last)
             if self._earlier is not None:
                 before = rows_by(store, table, latest)
                 known = self._earlier.setdefault(f"{part.section} {table}", {})

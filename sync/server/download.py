@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 totals: Counter[str] = Counter(snapshots_served=0, snapshots_rejected=0)
 _GZIP = 31
+_CHUNK_BYTES = 2**18
 
 
 class Busy(Exception):
@@ -67,10 +68,11 @@ class Download:
     def _compress(self, document: Document) -> bytes:
         packer = isal_zlib.compressobj(1, wbits=_GZIP)
         for piece in documents.write(document):
-            if chunk := packer.compress(piece):
+            chunk = packer.compress(piece)
+            for at in range(0, len(chunk), _CHUNK_BYTES):
                 if not self._room.acquire(timeout=settings.SYNC.download_stall_seconds) or self._abandoned:
                     raise XchainError("the receiver stopped reading")
-                self._hand_over(chunk)
+                self._hand_over(chunk[at : at + _CHUNK_BYTES])
         return packer.flush()
 
     def _hand_over(self, chunk: bytes) -> None:

@@ -1,0 +1,426 @@
+"""A client with one source: xchain-sync's recorded traffic, and a real xchain server."""
+
+import gzip
+import json
+import time
+
+import pytest
+from django.core.management import CommandError
+
+from tests.support import shared
+from tests.support.ledger_model import Chain, Indexer
+from tests.support.mariadb import LOG, content, differences, recorded
+from tests.support.network import Relay, converges
+from tests.support.processes import XCHAIN, command, eventually
+from tests.support.recorded_server import STAGES, RecordedServer, events
+
+KINDS = ("indexer", "decoder")
+
+
+@pytest.fixture
+def old(network):
+    return lambda stage, kind="indexer": network.enter_context(RecordedServer(kind, STAGES[stage]))
+
+
+def carried(kind, stage):
+    """The source's rows, as xchain-sync sends them."""
+    tables = recorded(kind, f"{STAGES[stage]}/source-rows")
+    tables["transactions"] = [
+        r | {"amount": 2**53} if r.get("amount") == 2**53 + 1 else r for r in tables["transactions"]
+    ]
+    return tables
+
+
+def ends_with(replica, tables, without=()):
+    expected = content(tables, without)
+    try:
+        eventually(lambda: replica.content(without) == expected, 20)
+    finally:
+        assert not differences(replica.content(without), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_follows_the_recorded_traffic(network, old, kind):
+    source, replica = old(1, kind), network.database()
+    client = network.client({kind: replica}, source, SYNC_API_KEY="own-key", VALIDATOR_ID="validator-1")
+    ends_with(replica, carried(kind, 1))
+    eventually(lambda: source.sockets)
+    source.send("{", "[]", '{"type":"block","block_index":"13"}', '{"type":"other"}')
+    for stage, height in ((2, 30), (3, 26), (4, 31)):
+        source.play(STAGES[stage])
+        client.reaches(height, kind)
+    ends_with(replica, carried(kind, 4), without=["state_tree_nodes"])
+
+    status = client.status(kind)
+    theirs = recorded(kind, f"{STAGES[4]}/client-status")
+    assert {name: status[name] for name in theirs.keys() - {"table_counts", "last_updated"}}.items() <= theirs.items()
+    assert (status["trust"], "which chain is real" in status["rests_on_one_source"]) == ("single-source", True)
+    assert "SECURITY:" in client.process.output
+    assert sum("/snapshot/" in path and "since" not in path for _, path, *_ in source.requests) == 1
+    eventually(lambda: '{"type":"heartbeat","appliedBlock":31}' in source.heard)
+    assert (
+        json.loads(next(body for method, *_, body in source.requests if method == "POST"))["validator_id"]
+        == "validator-1"
+    )
+    assert "own-key" not in str(source.requests)
+    if kind == "indexer":
+        roots = {
+            row["block_index"]: row["state_root"]
+            for row in recorded(kind, f"{STAGES[4]}/source-rows")["state_tree_roots"]
+        }
+        assert replica.value("SELECT state_root FROM state_tree_roots WHERE block_index = 31") == roots[31]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_catches_up_and_recovers_from_a_reorg_while_stopped(network, old, kind):
+    source, replica = old(1, kind), network.database()
+    for stage, height in ((1, 12), (2, 30), (4, 31)):
+        source.stage = STAGES[stage]
+        assert f"at block {height}" in network.replicate({kind: replica}, source)
+        ends_with(replica, carried(kind, stage), without=["state_tree_nodes"])
+    assert any(path.endswith("/since/27") for _, path, *_ in source.requests)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_takes_over_the_replica_of_xchain_sync_and_completes_it(network, kind):
+    source = network.database().stage(kind, STAGES[4], without=())
+    replica = network.database().stage(kind, STAGES[0]).hold(recorded(kind, "replica-rows"))
+    replica.sql("CREATE TABLE sync_state (state_key varchar(64) PRIMARY KEY, state_value text, updated_at datetime)")
+    assert differences(replica.content(), source.content())
+    server = network.server({kind: source})
+    network.replicate({kind: replica}, server)
+    assert not differences(replica.content(), source.content())
+    assert server.status(kind)["snapshots_served"] == 0
+
+
+def edit(table, column, value, at=0):
+    def change(path, body):
+        if rows := body.get("tables", {}).get(table):
+            if isinstance(rows, list) and "skip_lookups" not in path:
+                rows[at][column] = value
+
+    return change
+
+
+def add(table, row):
+    return lambda path, body: (
+        body["tables"].setdefault(table, []).append(row)
+        if "block_height" in body and "tables" in body and "skip" not in path
+        else None
+    )
+
+
+CREDIT = {"action_index": 2, "address_id": 1, "tick_id": 1, "amount": "5"}
+RECOMPUTE = "local-recompute-divergence"
+
+
+@pytest.mark.parametrize(
+    ("stage", "lie", "reason"),
+    [
+        (0, edit("credits", "amount", "1", 5), RECOMPUTE),
+        (0, edit("index_addresses", "address", "thief"), RECOMPUTE),
+        (0, edit("contract_state", "state_value", "x"), RECOMPUTE),
+        (0, add("credits", CREDIT | {"action_index": 999}), RECOMPUTE),
+        (0, edit("balances", "amount", "1", 3), "balance-divergence"),
+        (0, add("balances", {"id": 999, "address_id": 77, "tick_id": 1, "amount": "5"}), "balance-divergence"),
+        (1, edit("credits", "amount", "1", 9), RECOMPUTE),
+        (
+            1,
+            lambda path, body: body.update(since_block=14) if path.endswith("/13") else None,
+            "catchup-since-block-mismatch",
+        ),
+    ],
+)
+def test_a_lie_in_a_snapshot_or_catch_up_halts_before_it_is_visible(network, old, stage, lie, reason):
+    source, replica = old(1), network.database()
+    if stage:
+        network.replicate(replica, source)
+    before, source.stage, source.edit = replica.content(), STAGES[2], lie
+    with pytest.raises(CommandError, match=reason):
+        network.replicate(replica, source)
+    assert (replica.content(), replica.halt(), network.database.existing()) == (before, reason, [replica.name])
+
+    source.edit = lambda path, body: None
+    with pytest.raises(CommandError, match="halt clear"):
+        command("replicate")
+    assert reason in command("halt", "clear", "--stream", "indexer/bitcoin/regtest")
+    assert "at block 30" in command("replicate")
+
+
+def zipped(change):
+    return lambda path, body: change(json.dumps(body).encode()) if "/snapshot/" in path and "skip" not in path else None
+
+
+def with_rows(text):
+    return zipped(lambda data: gzip.compress(data.replace(b'"tables": {', b'"tables": {' + text, 1)))
+
+
+MALFORMED = {
+    "cut short or is not gzip": zipped(lambda data: gzip.compress(data)[:-900]),
+    "cut short": zipped(lambda data: gzip.compress(data[:-900])),
+    "CRC check failed": zipped(lambda data: gzip.compress(data)[:-8] + bytes(8)),
+    "goes on after": zipped(lambda data: gzip.compress(data + b"{}")),
+    "run of spaces": with_rows(b" " * 2**22),
+    "larger than 64 MiB": with_rows(b'"sends": [{"a":"' + b"a" * 2**27),
+    "expands too far": zipped(lambda data: gzip.compress(data.replace(b'"order_statuses": [', b'"order_statuses": [' + b'{"action_index":30,"order_action_index":1,"status_id":1},' * 400_000))),
+    "not valid JSON": with_rows(b'"mints": [' + b'{"a":' * 9000 + b"1" + b"}" * 9000 + b"],"),
+    "schema version": lambda path, body: body.update(schema_version=8) if "block_height" in body and "tables" in body and "skip" not in path else None,
+    "too long": edit("sends", "amount", "1" * 300),
+    "Data truncated": edit("sends", "amount", "1" + " " * 300),
+    "not of its type": edit("sends", "tick_id", "1"),
+    "Out of range": edit("sends", "tick_id", 2**64),
+    "same keys": edit("sends", "extra", 1, 1),
+    "has no column": lambda path, body: [row.update({"a`) VALUES (1); --": 1}) for row in body["tables"]["sends"]] and None if "/snapshot/" in path and "skip" not in path else None,
+    "conflicts": edit("transactions", "tx_index", 39),
+    "does not belong": add("sync_halt", {"id": 1}),
+}  # fmt: skip
+
+
+def test_malformed_input_is_refused_with_its_cause_and_changes_nothing(network, old):
+    source, empty, started = old(1), network.database(), network.database()
+    network.replicate(started, source)
+    source.stage, before = STAGES[2], started.content()
+    for cause, source.edit in MALFORMED.items():
+        for replica, expected in ((empty, {}), (started, before)):
+            with pytest.raises(CommandError, match=cause):
+                network.replicate(replica, source)
+            assert (replica.content(), replica.halt()) == (expected, None), cause
+    for cause, source.edit in {
+        "is no refund": add("credits", CREDIT),
+        "is before blocks": edit("sends", "action_index", 2),
+        "is past blocks": edit("sends", "action_index", 999),
+        "do not change in place": lambda path, body: (
+            body["updated_rows"].update(debits=[CREDIT]) if path.endswith("/13") else None
+        ),
+    }.items():
+        with pytest.raises(CommandError, match=cause):
+            network.replicate(started, source)
+        assert started.content() == before, cause
+    source.edit = lambda path, body: None
+    with pytest.raises(CommandError, match="snapshot-too-large"):
+        network.replicate(empty, source, SNAPSHOT_MAX_CONTENT="1000")
+
+
+def test_ddl_that_is_not_a_plain_table_halts(network, old):
+    source, replica = old(1), network.database()
+    source.edit = lambda path, body: (
+        body["tables"].update(x="CREATE TABLE `x` SELECT * FROM mysql.user") if "schema" in path else None
+    )
+    with pytest.raises(CommandError, match="schema-apply-failed"):
+        network.replicate(replica, source)
+    assert replica.names() == ["sync_halt", "sync_state"]
+
+
+@pytest.mark.parametrize(("old_text", "new_text", "reason"), [
+    ('"amount":"', '"amount":"1', RECOMPUTE),
+    ('"deactivation_block":20', '"deactivation_block":21', "state-hash-divergence"),
+])  # fmt: skip
+def test_a_live_block_that_fails_is_not_kept_and_the_halt_is_durable(network, old, old_text, new_text, reason):
+    source, replica = old(1), network.database()
+    client = network.client(replica, source, SYNC_API_KEY="key")
+    client.reaches(12)
+    eventually(lambda: source.sockets)
+    time.sleep(1)
+    source.send(*(line.replace(old_text, new_text) for line in events("indexer", STAGES[2])[:2]))
+    eventually(lambda: client.status()["halted"], 20)
+    assert "DISCREPANCY_ALERT" in client.process.output
+    client.kill()
+    client.start().ready()
+    eventually(lambda: client.fetch("/health").status == 503)
+    assert (client.status()["halt"]["reason"], replica.height() < (13 if reason == RECOMPUTE else 14)) == (reason, True)
+
+    source.stage = STAGES[2]
+    assert client.fetch(clear := client.path("halt/clear"), "POST", headers={}).status == 401
+    assert client.fetch(clear, "POST").json()["was"]["reason"] == reason
+    client.reaches(30)
+    assert (client.fetch("/health").status, client.fetch(clear, "POST").json()["halted"]) == (200, False)
+
+
+@pytest.fixture
+def chain():
+    return Chain(7, 12)
+
+
+@pytest.fixture
+def indexer(network, chain):
+    return Indexer(network.database()).show(chain)
+
+
+def test_a_replica_and_its_own_replica_follow_a_source_with_a_key(network, chain, indexer):
+    source, first, second = indexer.database, network.database(), network.database()
+    server = network.server(source, SYNC_API_KEY="source-key", MERKLE_EPOCH_SIZE="5")
+    with pytest.raises(CommandError, match="SYNC_UPSTREAM_KEY"):
+        network.replicate(first, server, SYNC_API_KEY="source-key")
+    client = network.client(first, server, SYNC_UPSTREAM_KEY="source-key")
+    onward = network.server(
+        first, MERKLE_EPOCH_SIZE="5", **{k: v for k, v in client.env.items() if k.startswith("REPLICA")}
+    )
+    network.client(second, onward)
+    for step in range(12):
+        indexer.show(chain.drop(step % 4 == 3 and 4).mine(1 + step % 3))
+        time.sleep(0.1)
+    converges(first, source)
+    converges(second, source)
+    assert server.status()["snapshots_served"] == 1
+    proof = "/transparency/indexer/bitcoin/regtest/proof/17"
+    assert onward.fetch(proof).json()["merkleRoot"] == server.fetch(proof).json()["merkleRoot"]
+    eventually(lambda: server.fetch(server.path("validator-status")).json()["total"] == 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_no_block_carries_converges(network, kind):
+    source, replica = network.database().stage(kind, STAGES[4]), network.database()
+    client = network.client({kind: replica}, network.server({kind: source}), COMPLETENESS_CHECK_INTERVAL="1000")
+    converges(replica, source)
+    source.sql("INSERT INTO events (time, code, data) VALUES (NOW(), 'NOTE', 'later')")
+    source.sql("INSERT INTO index_transactions (hash) VALUES ('unused')")
+    source.sql("UPDATE pubkeys SET pubkey = 'changed' LIMIT 1")
+    source.sql(
+        "UPDATE tokens SET description = 'edited' LIMIT 1" if kind == "indexer" else "DELETE FROM dispensers LIMIT 1"
+    )
+    source.sql("UPDATE transactions SET fee = 9007199254740993 LIMIT 1")
+    converges(replica, source)
+    replica.sql("DELETE FROM credits LIMIT 1" if kind == "indexer" else "DELETE FROM transaction_outputs LIMIT 1")
+    source.sql(
+        "CREATE TABLE novel (name varchar(9), kinds set('a','b'), flag bit(1), price "
+        "decimal(9,3), ratio double, doc json, day date)"
+    )
+    source.sql(
+        """INSERT INTO novel VALUES ('x', 'a,b', 1, 1.5, 0.1, '{"a": [1]}', '2026-01-02'), (NULL, '', 0, 0, 1e300, NULL, NULL)"""
+    )
+    source.sql("ALTER TABLE events ADD note int DEFAULT 4")
+    converges(replica, source)
+    source.sql("ALTER TABLE events DROP note, MODIFY code varchar(200)")
+    source.sql("UPDATE events SET code = REPEAT('c', 200)")
+    converges(replica, source)
+    assert not client.status(kind)["halted"]
+
+
+def test_a_repair_is_verified_too(network, indexer):
+    server, replica = network.server(indexer.database), network.database()
+    network.replicate(replica, server)
+    before = replica.content()
+    indexer.database.sql("UPDATE credits SET amount = '7' LIMIT 1")
+    with pytest.raises(CommandError, match=RECOMPUTE):
+        network.replicate(replica, server)
+    assert replica.content() == before
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fork_with_the_same_hashes_is_found_after_a_dropped_link(network, kind):
+    source, replica = network.database().stage(kind, STAGES[4]), network.database()
+    relay = network.enter_context(Relay((server := network.server({kind: source})).port))
+    client = network.client({kind: replica}, relay, XCHAIN_AUDIT_SECONDS="1000")
+    client.reaches(31, kind)
+    relay.cut()
+    eventually(lambda: client.fetch("/health").status == 503)
+    assert "waiting for the source" in client.status(kind)["waiting"]
+    source.sql("INSERT INTO index_transactions (hash) VALUES ('other')")
+    source.sql("UPDATE transactions SET tx_hash_id = LAST_INSERT_ID() WHERE block_index = 29 LIMIT 1")
+    relay.up = True
+    converges(replica, source, LOG)
+    assert "rolled back from block 31 to 28" in client.process.output
+    assert (client.fetch("/health").status, server.status(kind)["snapshots_served"]) == (200, 1)
+
+
+def test_a_reorg_past_the_limit_halts_until_a_rollback(network, chain, indexer):
+    server, replica = network.server(indexer.database), network.database()
+    network.replicate(replica, server, MAX_ROLLBACK_DEPTH="3")
+    indexer.show(chain.drop(3).mine(3))
+    assert "at block 12" in command("replicate")
+    indexer.show(chain.drop(4).mine(5))
+    with pytest.raises(CommandError, match="max-rollback-depth-exceeded"):
+        command("replicate")
+    assert "max-rollback-depth-exceeded" in command("status")
+    removed = command("rollback", "--stream", "indexer/bitcoin/regtest", "--to", 8, "--yes")
+    assert "removed blocks 9 to 12 and cleared the halt" in removed.replace("9-12", "9 to 12")
+    assert "up to block 8; no faults" in command("verify", "--stream", "indexer/bitcoin/regtest")
+    command("replicate")
+    converges(replica, indexer.database, LOG)
+    assert json.loads(command("status", "--json"))["streams"][0]["ledger_hash"] == chain.blocks[-1].hashes["ledger"]
+    replica.sql("UPDATE debits SET amount = '1' LIMIT 1")
+    with pytest.raises(CommandError, match="2 checks failed"):
+        command("verify", "--stream", "indexer/bitcoin/regtest")
+
+
+@pytest.fixture(autouse=True)
+def _status_needs_a_database(sqlite):
+    pass
+
+
+def test_a_source_database_is_never_written(network, indexer, old):
+    source = indexer.database
+    server = network.server(source)
+    before = source.tables()
+    for upstream in (server, old(1)):  # the first holds a lock; of the second only the hub tells
+        with pytest.raises(CommandError, match="is not a replica"):
+            network.replicate(source, upstream)
+        with pytest.raises(CommandError, match="is not a replica"):
+            command("rollback", "--stream", "indexer/bitcoin/regtest", "--to", 3, "--yes")
+        server.kill()
+    network.configure(server.env)
+    with pytest.raises(CommandError, match="never changes a source"):
+        command("rollback", "--stream", "indexer/bitcoin/regtest", "--to", 3, "--yes")
+    assert source.tables() == before
+
+
+@pytest.mark.parametrize(("name", "value"), [
+    ("VERIFY_STATE_COMMITMENT", "true"), ("VERIFY_CHECKPOINT_QUORUM", "True"),
+    ("SYNC_BOOTSTRAP_DEPTH_BTC_MAINNET", "500"), ("SYNC_MODE_BITCOIN", "infra-only"),
+])  # fmt: skip
+def test_a_setting_for_what_is_not_built_stops_the_start(network, spawn, name, value):
+    env = network.client_env(network.hub(replica := network.database()), ["http://127.0.0.1:1"]) | {name: value}
+    process = spawn(*XCHAIN, "run", "--host", "127.0.0.1", "--port", 0, env=env).finish()
+    assert (process.returncode, f"{name} asks for" in process.output, replica.exists()) == (1, True, False)
+
+
+def test_large_events_arrive_whatever_the_payload_limit(network):
+    source = network.database().stage("decoder", STAGES[1])
+    server, replicas = network.server({"decoder": source}), [network.database(), network.database()]
+    clients = [
+        network.client({"decoder": r}, server, **env)
+        for r, env in zip(replicas, ({}, {"WS_MAX_PAYLOAD": "1048576"}), strict=True)
+    ]
+    for client in clients:
+        client.reaches(12, "decoder")
+    tables = recorded("decoder", f"{STAGES[2]}/source-rows")
+    tables["transactions"][-1]["data"] = "é'\\" * 10**6
+    source.hold(tables)
+    for replica in replicas:
+        converges(replica, source)
+    assert ["message too big" in client.process.output for client in clients] == [False, True]
+
+
+def test_all_of_the_large_database_verifies_and_survives_kills(network, spawn):
+    network.name = "mainnet"
+    source = network.database().restore(gzip.decompress(shared.path("xchain/large/base.sql.gz").read_bytes()))
+    server, replica = network.server(source), network.database()
+    env = network.client_env(network.hub(replica), [server])
+    killed = spawn(*XCHAIN, "replicate", env=env)
+    killed.says("bootstrapping")
+    time.sleep(1)
+    killed.kill()
+    assert replica.height() is None
+    assert "at block 905000" in network.replicate(replica, server)
+
+    with gzip.open(shared.path("xchain/large/next-blocks.jsonl.gz")) as lines:
+        source.restore("".join(f"BEGIN;{json.loads(line)};COMMIT;\n" for line in lines).encode())
+    killed = spawn(*XCHAIN, "replicate", env=env)
+    eventually(
+        lambda: replica.value("SELECT MAX(trx_rows_modified) FROM information_schema.innodb_trx") or time.sleep(0.1)
+    )
+    killed.kill()
+    assert replica.height() in (905000, 906200)
+    assert "at block 906200" in command("replicate")
+    assert "up to block 906200; no faults" in command("verify")
+    server.reaches(906200)
+    command("replicate")
+    for table in set(source.names()) - {"balances", "blocks", "contract_emissions", "sync_meta", "merkle_reorgs"}:
+        assert (
+            source.sql(f"CHECKSUM TABLE {table}")[0]["Checksum"]
+            == replica.sql(f"CHECKSUM TABLE {table}")[0]["Checksum"]
+            or table == "contract_state"
+        ), table
+    balances = "SELECT address_id, tick_id, amount FROM balances ORDER BY 1, 2"
+    assert replica.sql(balances) == source.sql(balances)
+    assert network.database.existing() == [source.name, replica.name]
