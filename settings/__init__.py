@@ -15,7 +15,7 @@ DEMO_HOME = env.text("XCHAIN_DEMO_HOME")  # set by `xchain run --demo` alone
 API_KEY = env.text("SYNC_API_KEY")
 PUBLIC = env.switch("XCHAIN_PUBLIC")
 SYNC = Sync()
-DEFAULT_HOST = "0.0.0.0" if SYNC.enabled else "127.0.0.1"
+DEFAULT_HOST = "0.0.0.0" if env.text("HUB_API_HOST") else "127.0.0.1"
 UNSUPPORTED = [name for name in ("CELERY_BROKER_URL", "SEARCH_URL") if env.text(name)] + SYNC.idle
 
 # Only an open, private server has something to lose to a web page that points its own name at loopback.

@@ -16,7 +16,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 def read_file() -> None:
     """The working directory's `.env`, for a sync service alone: any other `.env` is some other program's."""
-    if os.environ.get("HUB_API_HOST") == "" or not Path(".env").is_file():
+    if text("XCHAIN_DEMO_HOME") or not Path(".env").is_file():
         return
     from dotenv import dotenv_values
 

@@ -52,7 +52,7 @@ class Pooling:
 
 class Sync:
     def __init__(self) -> None:
-        self.enabled = bool(text("HUB_API_HOST"))
+        self.enabled = bool(text("HUB_API_HOST")) and not text("XCHAIN_DEMO_HOME")
         self.mode = (text("SYNC_MODE").lower() or "server") if self.enabled else "server"
         if self.mode not in ("server", "client"):
             raise ImproperlyConfigured(f"SYNC_MODE must be server or client, not {self.mode!r}")

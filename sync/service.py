@@ -143,12 +143,9 @@ class Service:
     def health(self) -> tuple[str, Json]:
         rows, well = [], True
         for stream, database in self.databases.items():
-            poller, follower = self.pollers.get(stream), self.followers.get(stream)
-            row = stream.fields | {"circuit": database.circuit, "poll_error_count": poller.failures if poller else 0}
-            rows.append(row | (follower.health() if follower else {}))
-            well &= not (
-                row["circuit"] == "open" or row["poll_error_count"] or rows[-1].get("halted") or rows[-1].get("stuck")
-            )
+            worker = self.pollers.get(stream) or self.followers[stream]
+            rows.append(row := stream.fields | {"circuit": database.circuit, "poll_error_count": 0} | worker.health())
+            well &= not (row["circuit"] == "open" or row["poll_error_count"] or row.get("halted") or row["stuck"])
         fetched = self._hub and self._hub.fetched_at
         return "starting" if not self.ready else "healthy" if well else "degraded", {
             "mode": settings.SYNC.mode,

@@ -8,10 +8,8 @@ import pytest
 from indexer.demo.chain import DemoChain
 from indexer.evm.traces import RECURSION_LIMIT
 from tests.support import databases, processes
-from tests.support import mariadb as mariadbs
 from tests.support.anvil import Anvil
 from tests.support.api import Api
-from tests.support.network import Network
 from tests.support.nodes import ScriptedNode
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -96,12 +94,16 @@ def spawn(tmp_path):
 @pytest.fixture
 def mariadb():
     """Makes MariaDB databases, and drops them after the test."""
-    with mariadbs.Maker() as maker:
+    from tests.support.mariadb import Maker
+
+    with Maker() as maker:
         yield maker
 
 
 @pytest.fixture
 def network(mariadb, spawn, monkeypatch):
+    from tests.support.network import Network
+
     with Network(mariadb, spawn, monkeypatch) as made:
         yield made
 

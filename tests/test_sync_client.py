@@ -93,21 +93,25 @@ def test_it_takes_over_the_replica_of_xchain_sync_and_completes_it(network, kind
     assert server.status(kind)["snapshots_served"] == 0
 
 
-def edit(table, column, value, at=0):
-    def change(path, body):
-        if rows := body.get("tables", {}).get(table):
-            if isinstance(rows, list) and "skip_lookups" not in path:
-                rows[at][column] = value
+def is_data(path):
+    """A snapshot or a catch-up, and not a look at old blocks."""
+    return path.startswith("/snapshot/") and "skip_lookups" not in path
 
-    return change
+
+def on_data(change):
+    def edit(path, body):
+        if is_data(path):
+            change(body)
+
+    return edit
+
+
+def edit(table, column, value, at=0):
+    return on_data(lambda body: body["tables"][table][at].update({column: value}))
 
 
 def add(table, row):
-    return lambda path, body: (
-        body["tables"].setdefault(table, []).append(row)
-        if "block_height" in body and "tables" in body and "skip" not in path
-        else None
-    )
+    return on_data(lambda body: body["tables"].setdefault(table, []).append(row))
 
 
 CREDIT = {"action_index": 2, "address_id": 1, "tick_id": 1, "amount": "5"}
@@ -148,7 +152,10 @@ def test_a_lie_in_a_snapshot_or_catch_up_halts_before_it_is_visible(network, old
 
 
 def zipped(change):
-    return lambda path, body: change(json.dumps(body).encode()) if "/snapshot/" in path and "skip" not in path else None
+    return lambda path, body: change(json.dumps(body).encode()) if is_data(path) else None
+
+
+STATUSES, FLOOD = b'"order_statuses": [', b'{"action_index":30,"order_action_index":1,"status_id":1},' * 400_000
 
 
 def with_rows(text):
@@ -162,18 +169,18 @@ MALFORMED = {
     "goes on after": zipped(lambda data: gzip.compress(data + b"{}")),
     "run of spaces": with_rows(b" " * 2**22),
     "larger than 64 MiB": with_rows(b'"sends": [{"a":"' + b"a" * 2**27),
-    "expands too far": zipped(lambda data: gzip.compress(data.replace(b'"order_statuses": [', b'"order_statuses": [' + b'{"action_index":30,"order_action_index":1,"status_id":1},' * 400_000))),
+    "expands too far": zipped(lambda data: gzip.compress(data.replace(STATUSES, STATUSES + FLOOD))),
     "not valid JSON": with_rows(b'"mints": [' + b'{"a":' * 9000 + b"1" + b"}" * 9000 + b"],"),
-    "schema version": lambda path, body: body.update(schema_version=8) if "block_height" in body and "tables" in body and "skip" not in path else None,
+    "schema version": on_data(lambda body: body.update(schema_version=8)),
     "too long": edit("sends", "amount", "1" * 300),
     "Data truncated": edit("sends", "amount", "1" + " " * 300),
     "not of its type": edit("sends", "tick_id", "1"),
     "Out of range": edit("sends", "tick_id", 2**64),
     "same keys": edit("sends", "extra", 1, 1),
-    "has no column": lambda path, body: [row.update({"a`) VALUES (1); --": 1}) for row in body["tables"]["sends"]] and None if "/snapshot/" in path and "skip" not in path else None,
+    "has no column": on_data(lambda body: [row.update({"a`) VALUES (1); --": 1}) for row in body["tables"]["sends"]]),
     "conflicts": edit("transactions", "tx_index", 39),
     "does not belong": add("sync_halt", {"id": 1}),
-}  # fmt: skip
+}
 
 
 def test_malformed_input_is_refused_with_its_cause_and_changes_nothing(network, old):
@@ -188,6 +195,7 @@ def test_malformed_input_is_refused_with_its_cause_and_changes_nothing(network, 
     for cause, source.edit in {
         "is no refund": add("credits", CREDIT),
         "is before blocks": edit("sends", "action_index", 2),
+        "an action has block_index 3": edit("actions", "block_index", 3, -1),
         "is past blocks": edit("sends", "action_index", 999),
         "do not change in place": lambda path, body: (
             body["updated_rows"].update(debits=[CREDIT]) if path.endswith("/13") else None
@@ -211,10 +219,13 @@ def test_ddl_that_is_not_a_plain_table_halts(network, old):
     assert replica.names() == ["sync_halt", "sync_state"]
 
 
-@pytest.mark.parametrize(("old_text", "new_text", "reason"), [
-    ('"amount":"', '"amount":"1', RECOMPUTE),
-    ('"deactivation_block":20', '"deactivation_block":21', "state-hash-divergence"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("old_text", "new_text", "reason"),
+    [
+        ('"amount":"', '"amount":"1', RECOMPUTE),
+        ('"deactivation_block":20', '"deactivation_block":21', "state-hash-divergence"),
+    ],
+)
 def test_a_live_block_that_fails_is_not_kept_and_the_halt_is_durable(network, old, old_text, new_text, reason):
     source, replica = old(1), network.database()
     client = network.client(replica, source, SYNC_API_KEY="key")
@@ -364,10 +375,15 @@ def test_a_source_database_is_never_written(network, indexer, old):
     assert source.tables() == before
 
 
-@pytest.mark.parametrize(("name", "value"), [
-    ("VERIFY_STATE_COMMITMENT", "true"), ("VERIFY_CHECKPOINT_QUORUM", "True"),
-    ("SYNC_BOOTSTRAP_DEPTH_BTC_MAINNET", "500"), ("SYNC_MODE_BITCOIN", "infra-only"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("VERIFY_STATE_COMMITMENT", "true"),
+        ("VERIFY_CHECKPOINT_QUORUM", "True"),
+        ("SYNC_BOOTSTRAP_DEPTH_BTC_MAINNET", "500"),
+        ("SYNC_MODE_BITCOIN", "infra-only"),
+    ],
+)
 def test_a_setting_for_what_is_not_built_stops_the_start(network, spawn, name, value):
     env = network.client_env(network.hub(replica := network.database()), ["http://127.0.0.1:1"]) | {name: value}
     process = spawn(*XCHAIN, "run", "--host", "127.0.0.1", "--port", 0, env=env).finish()

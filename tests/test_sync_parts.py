@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+pytest.importorskip("MySQLdb", reason="needs the extra: scripts/install mariadb")
+
 from settings.sync import Login
 from sync import documents, merkle
 from sync.errors import Divergence, Refused
@@ -167,38 +169,42 @@ def test_a_damaged_document_is_refused_or_read_as_json_reads_it(tables, data):
     assert {"tables": {}} | json.loads(damaged) == found
 
 
-@pytest.mark.parametrize("text", [
-    "CREATE TABLE t (a int); DROP DATABASE x",
-    "CREATE TABLE t (a int) SELECT 1 AS a",
-    "CREATE TABLE t (a int) AS SELECT user FROM mysql.user",
-    "CREATE TABLE t LIKE mysql.user",
-    "CREATE TABLE t (LIKE mysql.user)",
-    "CREATE OR REPLACE TABLE t (a int)",
-    "CREATE TEMPORARY TABLE t (a int)",
-    "CREATE TABLE other (a int)",
-    "CREATE TABLE mysql.t (a int)",
-    "CREATE TABLE t (a int /*! ) SELECT (1 */)",
-    "CREATE TABLE t (a int /*M!100000 , b int */)",
-    "CREATE TABLE t (a int -- x\n)",
-    "CREATE TABLE t (a int # x\n)",
-    "CREATE TABLE t (a int NOT /*! , b int */ NULL, PRIMARY /*! x */ KEY (a))",
-    "CREATE TABLE t (a int) ENGINE=FEDERATED CONNECTION='mysql://host/db/t'",
-    "CREATE TABLE t (a int) ENGINE=MERGE UNION=(u)",
-    "CREATE TABLE t (a int) DATA DIRECTORY='/tmp'",
-    "CREATE TABLE t (a int) PARTITION BY HASH(a)",
-    "CREATE TABLE t (a text DEFAULT (LOAD_FILE('/etc/passwd')))",
-    "CREATE TABLE t (a int DEFAULT (SELECT 1))",
-    "CREATE TABLE t (a int DEFAULT (@x))",
-    "CREATE TABLE t (a int DEFAULT nextval(s))",
-    "CREATE TABLE t (a int CHECK (sleep(9) = 0))",
-    "CREATE TABLE t (a datetime GENERATED ALWAYS AS (current_timestamp()) VIRTUAL)",
-    "CREATE TABLE t (a int, FOREIGN KEY (a) REFERENCES other.u (id))",
-    "CREATE TABLE t (`a b` int)",
-    "CREATE TABLE t (a int DEFAULT " + "(" * 5000 + "1" + ")" * 5000 + ")",
-    "CREATE TRIGGER t BEFORE INSERT ON u FOR EACH ROW SET @a = 1",
-    "",
-    None,
-], ids=lambda text: str(text)[:60])  # fmt: skip
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CREATE TABLE t (a int); DROP DATABASE x",
+        "CREATE TABLE t (a int) SELECT 1 AS a",
+        "CREATE TABLE t (a int) AS SELECT user FROM mysql.user",
+        "CREATE TABLE t LIKE mysql.user",
+        "CREATE TABLE t (LIKE mysql.user)",
+        "CREATE OR REPLACE TABLE t (a int)",
+        "CREATE TEMPORARY TABLE t (a int)",
+        "CREATE TABLE other (a int)",
+        "CREATE TABLE mysql.t (a int)",
+        "CREATE TABLE t (a int /*! ) SELECT (1 */)",
+        "CREATE TABLE t (a int /*M!100000 , b int */)",
+        "CREATE TABLE t (a int -- x\n)",
+        "CREATE TABLE t (a int # x\n)",
+        "CREATE TABLE t (a int NOT /*! , b int */ NULL, PRIMARY /*! x */ KEY (a))",
+        "CREATE TABLE t (a int) ENGINE=FEDERATED CONNECTION='mysql://host/db/t'",
+        "CREATE TABLE t (a int) ENGINE=MERGE UNION=(u)",
+        "CREATE TABLE t (a int) DATA DIRECTORY='/tmp'",
+        "CREATE TABLE t (a int) PARTITION BY HASH(a)",
+        "CREATE TABLE t (a text DEFAULT (LOAD_FILE('/etc/passwd')))",
+        "CREATE TABLE t (a int DEFAULT (SELECT 1))",
+        "CREATE TABLE t (a int DEFAULT (@x))",
+        "CREATE TABLE t (a int DEFAULT nextval(s))",
+        "CREATE TABLE t (a int CHECK (sleep(9) = 0))",
+        "CREATE TABLE t (a datetime GENERATED ALWAYS AS (current_timestamp()) VIRTUAL)",
+        "CREATE TABLE t (a int, FOREIGN KEY (a) REFERENCES other.u (id))",
+        "CREATE TABLE t (`a b` int)",
+        "CREATE TABLE t (a int DEFAULT " + "(" * 5000 + "1" + ")" * 5000 + ")",
+        "CREATE TRIGGER t BEFORE INSERT ON u FOR EACH ROW SET @a = 1",
+        "",
+        None,
+    ],
+    ids=lambda text: str(text)[:60],
+)
 def test_ddl_beyond_a_plain_table_is_refused(text, no_collection):
     with pytest.raises(Divergence, match="not a plain table"):
         ddl.parse("t", text)
@@ -248,6 +254,23 @@ def test_events_and_rollbacks_leave_the_rows_of_a_chain_that_never_forked(mariad
             assert not differences(replica.content(unsent), source.database.content(unsent))
 
 
+def test_events_built_late_carry_each_credit_once_and_merge_into_the_same_rows(mariadb):
+    chain = Chain(5, 1)
+    source, twin = (Indexer(mariadb()).show(chain) for _ in range(2))
+    source.show(chain.mine(12, ["stake", "unstake", "edit", "slash", "reward", "reconcile"]))
+    with Session(Login(*LOGIN.values()), source.database.name) as session:
+        reader = Store(session, STREAM)
+        sent = json.loads(documents.encode(events.build(reader, reader.marks(2, 13), 13)))
+    refunds = [row for event in sent for row in event["data"].get("credits", ())]
+    assert len(refunds) == source.database.value("SELECT COUNT(*) - 1 FROM credits") > 3
+    with Session(Login(*LOGIN.values()), twin.database.name) as session:
+        writer = Store(session, STREAM)
+        Draft(writer, None).apply(events.merge([events.parse(STREAM, writer.layout, event) for event in sent]))
+    assert not differences(
+        twin.database.content([*LOG, "index_pubkeys"]), source.database.content([*LOG, "index_pubkeys"])
+    )
+
+
 def test_a_rollback_sweeps_what_hangs_on_lost_rows(mariadb):
     chain = Chain(1, 1).mine(3, ["issue", "order", "order", "pubkey", "pubkey"])
     kept, last = len(chain.blocks[1].tables["actions"]), len(chain.blocks[-1].tables["actions"])
@@ -257,12 +280,16 @@ def test_a_rollback_sweeps_what_hangs_on_lost_rows(mariadb):
         "icons (token_id int)": ["(1)", "(4)"],
         "attest_validator_stats (last_updated_block int)": ["(2)", "(3)"],
         "price_snapshots (reference_chain text, reference_block int)": ["('BTC', 2), ('LTC', 3)", "('BTC', 3)"],
-        "oracle_prices (source_chain text, action_index int)": [f"('BTC', {kept}), ('LTC', {last})", f"('BTC', {kept + 1})"],
+        "oracle_prices (source_chain text, action_index int)": [
+            f"('BTC', {kept}), ('LTC', {last})",
+            f"('BTC', {kept + 1})",
+        ],
         "cross_chain_calls (source_chain text, source_action_index int)": [f"('LTC', {last})", f"('BTC', {last})"],
         "cross_chain_matches (a_chain text, a_action_index int, b_chain text, b_action_index int)": [
-            f"('BTC', 1, 'LTC', {last})", f"('LTC', 1, 'BTC', {last}), ('BTC', {last}, 'LTC', 1)",
+            f"('BTC', 1, 'LTC', {last})",
+            f"('LTC', 1, 'BTC', {last}), ('BTC', {last}, 'LTC', 1)",
         ],
-    }  # fmt: skip
+    }
     for table, (stays, goes) in mirrors.items():
         for target, rows in ((database, f"{stays}, {goes}"), (expected, stays)):
             target.sql(f"CREATE TABLE {table}")

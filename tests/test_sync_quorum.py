@@ -185,8 +185,14 @@ def test_two_xchain_sync_sources_are_compared_row_by_row(network):
 
 
 UNCOVERED = {"markets", "pubkeys", "sync_state", "sync_halt", "state_tree_roots", *LOG}
-POINTS_TO = {"tick": "index_tickers", "status": "index_statuses", "pubkey": "index_pubkeys", "hash": "index_transactions",
-             "memo": "index_memos", "action": "index_actions"}  # fmt: skip
+POINTS_TO = {
+    "tick": "index_tickers",
+    "status": "index_statuses",
+    "pubkey": "index_pubkeys",
+    "hash": "index_transactions",
+    "memo": "index_memos",
+    "action": "index_actions",
+}
 
 
 def meaning(tables, model):
@@ -213,7 +219,7 @@ class Watcher(threading.Thread):
 
     def __init__(self, database):
         super().__init__(daemon=True)
-        self.database, self.honest, self.faults, self.seen, self.done = database, {}, [], set(), False
+        self.database, self.honest, self.faults, self.latest, self.done = database, {}, [], None, False
 
     def allow(self, chain):
         self.honest |= {block.time: block for block in chain.blocks}
@@ -224,7 +230,7 @@ class Watcher(threading.Thread):
             if blocks := (tables := self.database.tables()).get("blocks"):
                 tip = max(blocks, key=lambda row: row["block_index"])
                 block = self.honest.get(tip["block_time"])
-                self.seen.add(tip["block_time"])
+                self.latest = tip["block_time"]
                 if not block:
                     self.faults.append(f"a dishonest block {tip['block_index']}")
                 elif found := self._differences(tables, block):
@@ -287,7 +293,12 @@ def test_simulation_with_a_liar_reorgs_dropped_links_and_kills(network, seed):
         elif fault < 0.3:
             (node := rng.choice([client, sources.servers[at]])).kill()
             node.start()
-        time.sleep(rng.choice([0, 0.2, 0.8]))
+        time.sleep(rng.choice([0, 0.2]))
+        if step % 3 == 0:  # given the chance, it must recover, whatever the liar says
+            for relay in relays:
+                relay.up = True
+            sources.show(chain, *honest)
+            eventually(lambda: watcher.faults or watcher.latest == chain.blocks[-1].time, 40)
 
     for relay in relays:
         relay.up = True
@@ -300,4 +311,4 @@ def test_simulation_with_a_liar_reorgs_dropped_links_and_kills(network, seed):
         watcher.done = True
         watcher.join()
         print(client.status())
-    assert (watcher.faults, replica.halt(), len(watcher.seen) > 3) == ([], None, True)
+    assert (watcher.faults, replica.halt()) == ([], None)

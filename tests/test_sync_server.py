@@ -17,9 +17,21 @@ from tests.support.recorded_server import STAGES, events, exchanges
 
 KINDS = ("indexer", "decoder")
 VOLATILE = {
-    "last_updated", "logged_at", "created_at", "generated_at", "last_seen", "subscribers", "subscriber_count",
-    "snapshots_served", "hub_config_age_seconds", "armed_map_fingerprint", "db_name", "data_bytes", "index_bytes", "total_bytes",
-}  # fmt: skip
+    "last_updated",
+    "logged_at",
+    "created_at",
+    "generated_at",
+    "last_seen",
+    "subscribers",
+    "subscriber_count",
+    "snapshots_served",
+    "hub_config_age_seconds",
+    "armed_map_fingerprint",
+    "db_name",
+    "data_bytes",
+    "index_bytes",
+    "total_bytes",
+}
 RECORDED = {"MERKLE_EPOCH_SIZE": "10", "TRANSPARENCY_RATE_LIMIT": "100", "SYNC_RATE_LIMIT_RPM": "500000"}
 TABLES = ("tables", "data", "updated_rows")
 
@@ -419,9 +431,17 @@ def test_a_hub_that_never_answers_ends_the_process(network, spawn):
 
 def test_the_env_file_is_read_as_editors_save_it(network, final, spawn, tmp_path):
     hub = network.hub(final)
-    lines = ["\ufeffHUB_API_HOST=127.0.0.1", "# a comment", f"export HUB_PORT = {hub.server_port} # the hub", "",
-             'SYNC_API_KEY="a#b${c}"', "SYNC_API_PORT=0", "SYNC_EXCLUDE=bitcoin:regtest:decoder", "BLOCK_POLL_INTERVAL=soon",
-             "SYNC_MODE=client"]  # fmt: skip
+    lines = [
+        "\ufeffHUB_API_HOST=127.0.0.1",
+        "# a comment",
+        f"export HUB_PORT = {hub.server_port} # the hub",
+        "",
+        'SYNC_API_KEY="a#b${c}"',
+        "SYNC_API_PORT=0",
+        "SYNC_EXCLUDE=bitcoin:regtest:decoder",
+        "BLOCK_POLL_INTERVAL=soon",
+        "SYNC_MODE=client",
+    ]
     (tmp_path / ".env").write_bytes("\r\n".join(lines).encode())
     url = spawn(*XCHAIN, "run", "--host", "127.0.0.1", env={"SYNC_MODE": "server"}).url
     status = eventually(

@@ -43,7 +43,7 @@ def main() -> None:
         if arguments[0] == "run" and "--demo" in arguments:
             # Before the settings load, so that the user's own data is never opened.
             home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="xchain-demo-", ignore_cleanup_errors=True))
-            os.environ.update(XCHAIN_HOME=home, XCHAIN_DEMO_HOME=home, DATABASE_URL="", REDIS_URL="", HUB_API_HOST="")
+            os.environ.update(XCHAIN_HOME=home, XCHAIN_DEMO_HOME=home, DATABASE_URL="", REDIS_URL="")
         try:
             _dispatch(arguments)
         except KeyboardInterrupt:

@@ -39,6 +39,7 @@ class Follower:
         self.halt: Json | None = None
         self.waiting: Waiting | None = None
         self._waiting_since = self._passed_since = float("inf")
+        self._turned_at = time.monotonic()
         self._rebuild = self._outvoted = self._schema_copied = self._once = False
         self._preferred: Source | None = None  # for the next bootstrap
         self._suspect: tuple[Source, Divergence | LookupsDiffer] | None = None
@@ -100,6 +101,7 @@ class Follower:
 
     def _turn(self) -> bool:
         """True if there may be more to do at once."""
+        self._turned_at = time.monotonic()
         try:
             more = self._step()
         except Waiting as reason:
@@ -326,6 +328,7 @@ class Follower:
 
     def health(self) -> Json:
         stuck = time.monotonic() - self._waiting_since >= settings.SYNC.confirm_seconds
+        stuck |= bool(self.tip) and time.monotonic() - self._turned_at > settings.SYNC.stale_seconds
         return {"halted": bool(self.halt), "stuck": stuck, "waiting": self.waiting and str(self.waiting)}
 
     def status(self) -> Json:

@@ -126,6 +126,7 @@ def halt(store: Store, divergence: Divergence, sources: list[str]) -> None:
         mismatches = text([{"cause": str(divergence)}])
     row = (store.stream.db_type, max(divergence.height, 0), divergence.reason, mismatches, text(sources))
     store.insert(Part("", "sync_halt", ("db_type", "block_index", "reason", "mismatches", "sources"), [row]))
+    store.session.settle()
 
 
 def clear_halt(store: Store) -> Json | None:

@@ -58,7 +58,7 @@ def _logged(table: str, log: str) -> tuple[str, str]:
 
 def _ticks(table: str) -> tuple[str, str]:
     return "tokens", (
-        f"SELECT a.block_index AS height, t.tick_id AS k FROM actions a JOIN {table} t "
+        f"SELECT STRAIGHT_JOIN a.block_index AS height, t.tick_id AS k FROM actions a JOIN {table} t "
         f"ON t.action_index = a.action_index WHERE a.block_index {RANGE}"
     )
 

@@ -32,12 +32,10 @@ def _text(value: str) -> str:
     return f"LENGTH({value}), ':', CAST({value} AS BINARY)"
 
 
-def _field(name: str, column: Column, strong: bool) -> str:
+def _field(name: str, column: Column) -> str:
     """Arguments for CONCAT. A wide value is hashed first, since CONCAT gives NULL past max_allowed_packet."""
     value = f"t.{quote(name)}"
-    if column.wide:
-        return f"SHA2({value}, 256)" if strong else f"CRC32({value})"
-    return value if column.kind == "int" else _text(value)
+    return f"SHA2({value}, 256)" if column.wide else value if column.kind == "int" else _text(value)
 
 
 def copied_columns(store: Store, table: str) -> list[str]:
@@ -51,19 +49,18 @@ def by_bucket(store: Store, table: str, first_bucket: int = 0) -> Json:
     """To find drift between a replica and the source whose ids it shares. It is quick, and no proof against a liar."""
     columns, key = store.catalog.tables[table], key_of(store, table)
     names = copied_columns(store, table)
-    fields = [
-        f"IFNULL(t.{quote(name)}, '')"
-        if columns[name].kind == "int"
-        else f"IFNULL(CONCAT({_field(name, columns[name], False)}), '')"
-        for name in names
-    ]
+    values = [quote(name) if columns[name].kind == "int" else f"CRC32({quote(name)})" for name in names]
     # The outer CRC hashes the inner one's digits. One alone is linear, and would miss some swapped values.
-    rows = store.session.rows(
-        f"SELECT GREATEST(IFNULL({key}, 0), 0) DIV {BUCKET}, COUNT(*), "
-        f"SUM(CRC32(CRC32(CONCAT_WS(',', {', '.join(fields) or 0})))) "
-        f"FROM {quote(table)} t WHERE {f'{key} >= {first_bucket * BUCKET}' if first_bucket else 'TRUE'} GROUP BY 1"
-    )
-    return {"columns": names, "buckets": {str(at): f"{count}:{total}" for at, count, total in rows}}
+    fields = ", ".join(f"IFNULL({value}, '')" for value in values) or "''"
+    where = f"{key} >= {first_bucket * BUCKET}" if first_bucket else "TRUE"
+    totals: dict[int, tuple[int, int]] = {}
+    for at, count, total in store.session.rows(
+        f"SELECT {key} DIV {BUCKET}, COUNT(*), SUM(CRC32(CRC32(CONCAT_WS(',', {fields})))) "
+        f"FROM {quote(table)} WHERE {where} GROUP BY 1"
+    ):
+        before = totals.get(at := max(at or 0, 0), (0, 0))
+        totals[at] = before[0] + count, before[1] + int(total)
+    return {"columns": names, "buckets": {str(at): f"{count}:{total}" for at, (count, total) in totals.items()}}
 
 
 def _resolved(store: Store, lookup: str, name: str) -> str:
@@ -82,7 +79,7 @@ def shared(store: Store, table: str, salt: str) -> str | None:
             value = f"CASE t.type_id {cases} END"
         elif is_shared(table, name, column):
             lookup = lookup_of(name) if column.kind == "int" else None
-            value = _resolved(store, lookup, name) if lookup else _field(name, column, True)
+            value = _resolved(store, lookup, name) if lookup else _field(name, column)
         else:
             continue
         fields.append(f"CONCAT({store.session.text(name + '=')}, {value})")

@@ -1,18 +1,21 @@
 """A replica's next state: an open transaction, or the tables of a bootstrap."""
 
 from collections import defaultdict
+from itertools import chain
 
 from sync.errors import Divergence, Refused
 from sync.mariadb import claims, digests, rollback, snapshots, verification
+from sync.mariadb.layouts import REWARD_IDENTITY
 from sync.mariadb.store import Store
-from sync.mariadb.writing import Writer, rows_by
-from sync.records import Claim, Mark, Question, Row, Update
+from sync.mariadb.writing import Writer, matching, only, rows_by
+from sync.records import Claim, Json, Mark, Part, Question, Row, Update
 
 
 class Draft:
     def __init__(self, store: Store, tip: Mark | None, *, voted: bool = False) -> None:
         self.store, self._tip = store, tip
         self._earlier: dict[str, dict[int, Row | None]] | None = {} if voted else None
+        self._rewards: list[Part] = []
 
     def tip(self) -> Mark:
         self._tip = self._tip or self.store.tip()
@@ -30,6 +33,7 @@ class Draft:
             )
         writer = Writer(store, update, self._earlier)
         writer.write()
+        self._rewards += writer.rewards
         self._tip = None
         if self.tip().height != update.last:
             raise Refused(f"it announced blocks up to {update.last}, but its rows end at {self.tip().height}")
@@ -53,7 +57,14 @@ class Draft:
             if exact or section == "updated_rows":  # a source may have changed rows that no rule selects
                 also[table] |= {key for key, row in rows_by(self.store, table, before).items() if row != before[key]}
         document = snapshots.since(self.store, first, "used", also)
-        return claims.of(self.store, Update(first, self.tip().height, document.parts if document else []), exact)
+        # Not all that a source may backdate can be found again without its own tables.
+        rewards = [only(part, (self._holds(row) for row in part.objects())) for part in self._rewards]
+        parts = chain(rewards, document.parts if document else [])
+        return claims.of(self.store, Update(first, self.tip().height, parts), exact)
+
+    def _holds(self, reward: Json) -> bool:
+        identity = matching(self.store, REWARD_IDENTITY, map(reward.get, REWARD_IDENTITY))
+        return bool(self.store.session.rows(f"SELECT 1 FROM validator_rewards WHERE {identity}"))
 
     def answer(self, question: Question | None) -> Claim:
         if not question:

@@ -98,6 +98,23 @@ class _Builder:
             for row in rows:
                 if block := self.blocks.get(row[column] if column == "block_index" else owners.get(row[column], -1)):
                     block["data"][table].append(row)
+        if owners and self.store.layout.is_indexer:
+            self._hold_back_refunds(owners)
+
+    def _hold_back_refunds(self, owners: dict[int, int]) -> None:
+        """They belong to the event of the block in which they mature."""
+        identity = changes.IDENTITIES["credits"]
+        queries = [
+            f"SELECT c.action_index, c.address_id, c.tick_id {changes.refunds(table)} "
+            f"WHERE u.action_index {changes.RANGE} AND u.cooldown_end_block > u.block_index"
+            for table in changes.COOLING
+        ]
+        refunds = set(chain.from_iterable(self.store.run(queries, first=min(owners), last=max(owners))))
+        for height in {owners.get(refund[0], -1) for refund in refunds} & self.blocks.keys():
+            data = self.blocks[height]["data"]
+            data["credits"] = [row for row in data["credits"] if tuple(map(row.get, identity)) not in refunds]
+            if not data["credits"]:
+                del data["credits"]
 
     def add_older(self) -> None:
         for table, block, row in self._fetch_with_heights(backdated(self.store, self.first, self.last)):

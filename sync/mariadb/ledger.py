@@ -13,7 +13,7 @@ from xchain.core.errors import one_line
 
 _EXACT = Context(prec=300, rounding=ROUND_HALF_UP)
 _PLACES = 18
-_BATCH = 2000
+_BATCH = 400
 _OFFERS = {"orders": "order", "swaps": "swap", "dispensers": "dispenser"}
 OFFER_TABLES = {"tokens", *_OFFERS, *(f"{kind}_statuses" for kind in _OFFERS.values())}
 SIGNS = {"credits": 1, "debits": -1}
@@ -53,16 +53,16 @@ class Balances:
     def write(self, above: int = 0) -> None:
         """If more than `above` accounts wait."""
         if len(self._moves) > above:
-            moves = [item for item in self._moves.items() if item[1]]
+            moves = sorted(item for item in self._moves.items() if item[1])
             self._moves.clear()
             for at in range(0, len(moves) * self._store.catalog.has("balances"), _BATCH):
                 self._write(dict(moves[at : at + _BATCH]))
 
     def _write(self, moves: dict[tuple[int, int], int]) -> None:
-        pairs = " OR ".join(f"(address_id={address:d} AND tick_id={tick:d})" for address, tick in moves)
+        pairs = ",".join(f"({address:d},{tick:d})" for address, tick in moves)
         ids = {}
         for key, address, tick, amount in self._store.session.rows(
-            f"SELECT id, address_id, tick_id, amount FROM balances WHERE {pairs}"
+            f"SELECT id, address_id, tick_id, amount FROM balances WHERE (address_id, tick_id) IN ({pairs})"
         ):
             ids[address, tick] = key
             moves[address, tick] += units(amount)

@@ -34,7 +34,8 @@ _TYPES = {
 # Foreign keys are off because rows arrive in any order, and so that no cascade removes rows unseen.
 _SETUP = (
     "SET sql_mode='STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', foreign_key_checks=0, "
-    "sql_quote_show_create=1, net_write_timeout=3600, wait_timeout=86400; "
+    "sql_quote_show_create=1, net_write_timeout=3600, wait_timeout=86400, "
+    "optimizer_switch='subquery_cache=off'; "
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT @@max_allowed_packet"
 )
 _DUPLICATE = 1062
@@ -66,7 +67,7 @@ def numbers(values: Iterable[int]) -> str:
 class Session:
     def __init__(self, login: Login, name: str | None, seconds: float = 10) -> None:
         self.name, self.login = name, login
-        self.broken = False
+        self.broken = self._writing = False
         with self._errors():
             self._link: Any = MySQLdb.connect(
                 host="127.0.0.1" if login.host == "localhost" else login.host,  # the driver would ignore the port
@@ -102,6 +103,7 @@ class Session:
         """One round trip for all."""
         found: list[Result] = []
         if statements:
+            self.settle()
             with self._errors():
                 self._link.query(";".join(statements))
                 while True:
@@ -120,11 +122,20 @@ class Session:
         return rows[0][0] if (rows := self.rows(statement)) else None
 
     def write(self, statement: bytes) -> None:
-        """Even a note is a failure, since it means that a value was changed to fit."""
+        """Returns at once, so that the next rows are prepared meanwhile. A failure is raised by the next call."""
         if len(statement) >= self.packet_bytes:
             raise DatabaseFailed(f"a row takes {len(statement)} bytes; raise MariaDB's max_allowed_packet above that")
+        self.settle()
         with self._errors():
-            self._link.query(statement)
+            self._link.send_query(statement)
+        self._writing = True
+
+    def settle(self) -> None:
+        """Waits for the last write. Even a note is a failure, since it means that a value was changed to fit."""
+        if self._writing:
+            self._writing = False
+            with self._errors():
+                self._link.read_query_result()
             if self._link.warning_count():
                 raise Misfit(f"a value does not fit its column: {one_line(self.rows('SHOW WARNINGS LIMIT 1')[0][2])}")
 
@@ -134,6 +145,7 @@ class Session:
 
     def stream(self, statement: str, count: int = 2000) -> Iterator[Result]:
         """Leaving a stream unfinished breaks the session."""
+        self.settle()
         with self._errors():
             self._link.query(statement)
             result, self.broken = self._link.use_result(), True
@@ -147,14 +159,22 @@ class Session:
         self.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY" if read_only else "BEGIN")
         try:
             yield
+            self.settle()
         except BaseException:
+            with suppress(XchainError):
+                self.settle()
             if self.broken:
                 self.close()
             else:
-                with suppress(DatabaseFailed):
-                    self.rows("ROLLBACK")
+                self._abandon()
             raise
         self.rows("COMMIT")
+
+    def _abandon(self) -> None:
+        try:
+            self.rows("ROLLBACK")
+        except DatabaseFailed:
+            self.close()
 
     def lock(self, purpose: str, database: str, seconds: float = 0) -> bool:
         """Held until `unlock`, or until the session ends."""
@@ -213,6 +233,7 @@ class Pool:
             session = self._take()
             try:
                 yield session
+                session.settle()
             finally:
                 if session.broken:
                     session.close()

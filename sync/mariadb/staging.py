@@ -2,7 +2,6 @@
 
 import threading
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from sync.mariadb.ddl import Definition
 
 _SESSIONS = 2
-_QUEUED = 4  # parts in memory
 
 
 def scratch_names(name: str) -> list[str]:
@@ -36,20 +34,22 @@ def drop_scratch(session: Session, name: str) -> None:
 
 
 class _Crew:
-    """Threads with a session each, so that MariaDB works while the next rows are parsed."""
+    """Threads with a session each."""
 
     def __init__(self, like: Store, count: int) -> None:
         self._like, self._own, self._sessions = like, threading.local(), ExitStack()
         self._threads = ThreadPoolExecutor(count)
-        self._pending: deque[Future[None]] = deque()
+        self._pending: list[Future[None]] = []
 
-    def submit(self, job: Callable[[Store], None], *, queued: int | None = None) -> None:
-        self._pending.append(self._threads.submit(self._run, job))
-        self.wait(len(self._pending) if queued is None else queued)
+    def start(self, job: Callable[[Store], None]) -> Future[None]:
+        return self._threads.submit(self._run, job)
 
-    def wait(self, queued: int = 0) -> None:
-        while self._pending and (len(self._pending) > queued or self._pending[0].done()):
-            self._pending.popleft().result()
+    def submit(self, job: Callable[[Store], None]) -> None:
+        self._pending.append(self.start(job))
+
+    def wait(self) -> None:
+        for future in self._pending:
+            future.result()
 
     def _run(self, job: Callable[[Store], None]) -> None:
         like = self._like
@@ -106,23 +106,20 @@ def _fill(store: Store, tables: dict[str, "Definition"], document: Document) -> 
             schema.define(own.session, table.name, table.add(table.keys))
         own.session.rows(f"ANALYZE TABLE {quote(table.name)}")
 
-    def write(statement: bytes, own: Store) -> None:
-        own.session.write(statement)
-
     waiting, current = dict(tables), None
-    with _Crew(store, 1) as indexer, _Crew(store, 1) as loader:
+    with _Crew(store, _SESSIONS) as crew:
         for part in document.parts:
             if part.table != (current and current.name):
                 _check_table(store, part, waiting)
                 if current:
-                    loader.submit(lambda _, done=current: indexer.submit(partial(index, done)))  # type: ignore[misc]
+                    store.session.settle()
+                    crew.submit(partial(index, current))
                 current = waiting.pop(part.table)
-            for statement in store.inserts(part):
-                loader.submit(partial(write, statement), queued=_QUEUED)
-        loader.wait()
+            store.insert(part)
+        store.session.settle()
         for table in [*([current] if current else []), *waiting.values()]:
-            indexer.submit(partial(index, table))
-        indexer.wait()
+            crew.submit(partial(index, table))
+        crew.wait()
 
 
 def _check_table(store: Store, part: Part, waiting: dict[str, Any]) -> None:
@@ -135,10 +132,16 @@ def _check_table(store: Store, part: Part, waiting: dict[str, Any]) -> None:
 def _verify(store: Store, height: int) -> None:
     if (tip := store.tip()) is None or tip.height != height:
         raise Refused(f"it announced blocks up to {height}, but its rows end at {tip and tip.height}")
+
+    def check(first: int, last: int, own: Store) -> None:
+        verification.insist(verification.window(own, first, last, height))
+
     with _Crew(store, _SESSIONS) as crew:
-        crew.submit(lambda own: verification.insist(verification.blocks(own, 0, height)))
-        crew.submit(lambda own: verification.insist(verification.totals(own, height)))
-        crew.wait()
+        totals = crew.start(lambda own: verification.insist(verification.totals(own, height)))
+        for span in verification.windows(store, 0, height):
+            crew.submit(partial(check, *span))
+        crew.wait()  # first, since a block's hash names an edit better than a balance does
+        totals.result()
 
 
 def _publish(live: Store, name: str, store: Store, peer: Peer) -> None:
@@ -150,6 +153,7 @@ def _publish(live: Store, name: str, store: Store, peer: Peer) -> None:
     )
     store.catalog = Catalog(store.session)
     bookkeeping.record_source(store, peer.url)
+    store.session.settle()
     present = Catalog(live.session).tables.keys()
     kept = present & set(store.layout.local) - {"sync_state", "state_tree_roots", "merkle_reorgs"}
     incoming = store.catalog.tables.keys() - kept

@@ -98,15 +98,10 @@ class Store:
             yield self.part(section, table, (names, held))
 
     def insert(self, part: Part, *, verb: str = "INSERT", omit: Collection[str] = (), upsert: bool = False) -> None:
-        for statement in self.inserts(part, verb, omit, upsert):
-            self.session.write(statement)
-
-    def inserts(
-        self, part: Part, verb: str = "INSERT", omit: Collection[str] = (), upsert: bool = False
-    ) -> Iterator[bytes]:
         if (table := self.catalog.tables.get(part.table)) is None:
             raise Misfit(f"the replica has no table {one_line(part.table, 64)}")
-        return values.statements(self.session.literal, table, part, verb, omit, upsert)
+        for statement in values.statements(self.session.literal, table, part, verb, omit, upsert):
+            self.session.write(statement)
 
 
 def make_marks(hashes: Iterable[str], blocks: Iterable[Row], transactions: Iterable[Row]) -> list[Mark]:

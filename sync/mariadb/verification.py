@@ -21,9 +21,10 @@ _STATUS = "(SELECT s.status FROM index_statuses s WHERE s.id = t.status_id)"
 
 
 def _of_blocks(table: str, columns: str, key: str = "action_index") -> str:
+    """Through the table's own key, since most actions have no row in it."""
     return (
-        f"SELECT STRAIGHT_JOIN a.block_index, {columns} FROM actions a JOIN {table} t ON t.{key} = a.action_index "
-        f"WHERE a.block_index {RANGE}"
+        f"SELECT STRAIGHT_JOIN a.block_index, {columns} FROM {table} t JOIN actions a ON a.action_index = t.{key} "
+        f"WHERE t.{key} BETWEEN {{low}} AND {{high}} AND a.block_index {RANGE}"
     )
 
 
@@ -91,10 +92,16 @@ def blocks(
     store: Store, first: int, tip: int, report: Callable[[int, int], None] = lambda done, total: None
 ) -> Iterator[Divergence]:
     lowest = None
-    while settings.SYNC.recompute and (heights := store.heights(first, tip, WINDOW)):
-        yield from window(store, heights[0], heights[-1], tip)
-        lowest, first = heights[0] if lowest is None else lowest, heights[-1] + 1
-        report(first - lowest, tip + 1 - lowest)
+    for low, high in windows(store, first, tip):
+        yield from window(store, low, high, tip)
+        lowest = low if lowest is None else lowest
+        report(high + 1 - lowest, tip + 1 - lowest)
+
+
+def windows(store: Store, first: int, tip: int) -> Iterator[tuple[int, int]]:
+    while first <= tip and settings.SYNC.recompute and (heights := store.heights(first, tip, WINDOW)):
+        yield heights[0], heights[-1]
+        first = heights[-1] + 1
 
 
 def window(store: Store, first: int, last: int, tip: int) -> Iterator[Divergence]:
@@ -120,7 +127,9 @@ def window(store: Store, first: int, last: int, tip: int) -> Iterator[Divergence
 def hashed_rows(store: Store, first: int, last: int, tip: int) -> dict[int, dict[str, list[Row]]]:
     """By height, the lists that go into a block's hashes."""
     binary = min(store.consensus.activation("binary_state_keys"), MAX_HEIGHT)
-    results = store.run([sql for _, sql in _LISTS], first=first, last=last, tip=tip, binary=binary)
+    span = f"SELECT MIN(a.action_index + 0), MAX(a.action_index + 0) FROM actions a WHERE a.block_index {RANGE}"
+    low, high = (value or 0 for value in (store.run([span], first=first, last=last)[0] or [(0, 0)])[0])
+    results = store.run([sql for _, sql in _LISTS], first=first, last=last, tip=tip, binary=binary, low=low, high=high)
     content: dict[int, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for (name, _), rows in zip(_LISTS, results, strict=True):
         for row in rows:

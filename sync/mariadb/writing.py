@@ -1,5 +1,6 @@
 """Writes the rows of new blocks. The caller holds the transaction, and verifies before it commits."""
 
+import math
 from collections.abc import Iterable
 
 from sync.errors import LookupsDiffer, Refused
@@ -24,6 +25,13 @@ def only(part: Part, keep: Iterable[object]) -> Part:
     return part._replace(rows=[row for row, wanted in zip(part.rows, keep, strict=True) if wanted])
 
 
+def matching(store: Store, columns: Iterable[str], values: Iterable[object], alias: str = "") -> str:
+    return " AND ".join(
+        f"{alias}{column} <=> {value if type(value) is int else store.session.text(value)}"
+        for column, value in zip(columns, values, strict=True)
+    )
+
+
 def add_lookups(store: Store, part: Part, tip: int) -> None:
     """A row that is there already must be the same."""
     if part.table in store.layout.born:  # a later block's row may yet be orphaned, and its id used again
@@ -41,6 +49,7 @@ def add_lookups(store: Store, part: Part, tip: int) -> None:
             raise LookupsDiffer(f"{part.table} holds {one_line(row, 100)}, but the source sent {one_line(theirs, 100)}")
     try:
         store.insert(part._replace(rows=list(sent.values())))
+        store.session.settle()
     except Duplicate as error:
         raise LookupsDiffer(f"{part.table}: {error}") from None
 
@@ -65,6 +74,8 @@ class Writer:
         self._balances = ledger.Balances(store)
         self._backdated: list[Part] = []
         self._highest: dict[str, int] = {}
+        self._lowest: float = math.inf  # of the keys that are not heights
+        self.rewards: list[Part] = []  # those of older blocks
         self._written: set[str] = set()
         self._ticks: set[int] = set()
         self.floors = self._tops() | {"block_index": update.first - 1}
@@ -83,6 +94,8 @@ class Writer:
         for column, highest in self._highest.items():
             if highest > tops[column]:
                 raise Refused(f"a row has {column} {highest}, which is past {self._blocks}")
+        if self._lowest < math.inf and self._lowest < (self._store.first_child(self._update.first) or 0):
+            raise Refused(f"a row has the key {self._lowest}, which is before {self._blocks}")
         if self._store.layout.is_indexer:
             self._finish_indexer()
 
@@ -128,6 +141,12 @@ class Writer:
             self._backdated.append(only(part, (key <= floor for key in keys)))
             part = only(part, (key > floor for key in keys))
         self._note(column, keys)
+        if column != "block_index":
+            self._lowest = min([self._lowest, *(key for key in keys if key > floor)])
+        if part.table == "actions":  # under an older block, an action would escape the hashes that are recomputed
+            self._note("block_index", heights := integers(part, "block_index"))
+            if min(heights) < self._update.first:
+                raise Refused(f"an action has block_index {min(heights)}, which is before {self._blocks}")
         self._insert(part)
 
     def _note(self, column: str, keys: list[int]) -> None:
@@ -141,17 +160,14 @@ class Writer:
             self._balances.write(above=_PENDING_ACCOUNTS)
 
     def _add_rewards(self, part: Part) -> None:
-        self._note("block_index", integers(part, "block_index"))
+        self._note("block_index", heights := integers(part, "block_index"))
+        self.rewards.append(only(part, (height < self._update.first for height in heights)))
         latest = dict(zip(zip(*map(part.column, REWARD_IDENTITY), strict=True), part.rows, strict=True))
         for identity in latest if self._store.catalog.has(part.table, *REWARD_IDENTITY) else ():
-            self._store.session.rows(f"DELETE FROM validator_rewards WHERE {self._matching(REWARD_IDENTITY, identity)}")
+            self._store.session.rows(
+                f"DELETE FROM validator_rewards WHERE {matching(self._store, REWARD_IDENTITY, identity)}"
+            )
         self._insert(part._replace(rows=list(latest.values())))
-
-    def _matching(self, columns: Iterable[str], values: Iterable[object], alias: str = "") -> str:
-        return " AND ".join(
-            f"{alias}{column} <=> {value if type(value) is int else self._store.session.text(value)}"
-            for column, value in zip(columns, values, strict=True)
-        )
 
     def _change(self, part: Part) -> None:
         store, table = self._store, part.table
@@ -193,7 +209,7 @@ class Writer:
             for table in changes.COOLING
         ]
         for row, *identity in zip(part.rows, *(integers(part, column) for column in columns), strict=True):
-            same = self._matching(columns, identity, "c.")
+            same = matching(self._store, columns, identity, "c.")
             if not self._store.run(["SELECT 1 FROM credits c WHERE {row}"], row=same)[0]:
                 self._insert(part._replace(rows=[row]))
             if not any(self._store.run(matured, row=same, first=self._update.first, last=self._update.last)):

@@ -19,6 +19,7 @@ _REMEMBERED = 256
 _BATCH = 100
 _TEND_SECONDS = 5
 _LONGEST_PAUSE = 15
+_HUNG_SECONDS = 60
 
 
 class Poller:
@@ -30,6 +31,7 @@ class Poller:
         self.failures = 0
         self.has_polled = threading.Event()
         self.upstream: Json = {"replica_seconds_behind": None, "replica_stale": False}
+        self._polled_at = time.monotonic()
         self._sent: list[Mark] = []
         self._started = self._logging = False
         self._tended_at = self._status_at = -float("inf")
@@ -47,6 +49,7 @@ class Poller:
                 pause = min(0.25 * 2 ** min(self.failures - 1, 8), _LONGEST_PAUSE)
                 if said != (said := str(error)):
                     log.error("%s: %s", self.stream, error, exc_info=not isinstance(error, XchainError))
+            self._polled_at = time.monotonic()
             self.has_polled.set()
             if time.monotonic() - self._status_at >= settings.SYNC.status_seconds:
                 self._announce_status()
@@ -125,6 +128,10 @@ class Poller:
 
     def _progress(self) -> Json:
         return mark_fields(self.head, self.dataset.hash_names) | {"poll_error_count": self.failures} | self.upstream
+
+    def health(self) -> Json:
+        hung = time.monotonic() - self._polled_at > settings.SYNC.poll_seconds + _HUNG_SECONDS
+        return {"poll_error_count": self.failures, "stuck": hung}
 
     def status_event(self) -> Json:
         more = {"source_block_height": self.source_height, "subscriber_count": len(self.broadcast.subscribers)}

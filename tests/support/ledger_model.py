@@ -15,18 +15,34 @@ from tests.support.mariadb import recorded
 
 DELAY, COOLDOWN = 6, 3
 TEXT = {
-    "index_actions": "action", "index_addresses": "address", "index_memos": "memo", "index_pubkeys": "pubkey",
-    "index_statuses": "status", "index_tickers": "tick", "index_transactions": "hash",
-}  # fmt: skip
+    "index_actions": "action",
+    "index_addresses": "address",
+    "index_memos": "memo",
+    "index_pubkeys": "pubkey",
+    "index_statuses": "status",
+    "index_tickers": "tick",
+    "index_transactions": "hash",
+}
 BORN = ("index_addresses", "index_tickers")
 STATUSES = ("valid", "open", "closed", "completed", "cancelled", "resolved", "won", "unverified", "invalid_archive")
 BURN = "mvs8WdppEhzQLxfcYwrr1eoKA2nUFi55ff"
 OUTCOME = (
-    "winning_option", "total_weight", "total_voters", "quorum_met", "min_voters_met", "fail_reason", "decided_early",
-    "effective_close_block", "finalized_action_index", "resolved_block", "deposit_resolved", "callback_execute_action_index",
-)  # fmt: skip
+    "winning_option",
+    "total_weight",
+    "total_voters",
+    "quorum_met",
+    "min_voters_met",
+    "fail_reason",
+    "decided_early",
+    "effective_close_block",
+    "finalized_action_index",
+    "resolved_block",
+    "deposit_resolved",
+    "callback_execute_action_index",
+)
 _STAKE = "action_index source_id signing_pubkey_id status_id block_index deactivation_block"
-_SLASH = "block_index 'target_table stake_action_index 'prev_amount"
+_VICTIM = "block_index 'target_table stake_action_index"
+_SLASH = f"{_VICTIM} 'prev_amount"
 _REWARD = "source_id signing_pubkey_id 'reward_type round_reference 'amount"
 # Tables that the recorded schema lacks. A quote marks text, and the first column is unique where it ends in "!".
 _MORE = {
@@ -40,7 +56,7 @@ _MORE = {
     "contract_delegations": _STAKE.replace(" ", "! ", 1),
     "capability_slash_debits": f"{_SLASH} slash_action_index",
     "contract_slash_debits": f"{_SLASH} execution_index slash_position",
-    "contract_delegation_rotations": "block_index 'target_table stake_action_index prev_signing_pubkey_id delegation_action_index",
+    "contract_delegation_rotations": f"{_VICTIM} prev_signing_pubkey_id delegation_action_index",
     "validator_rewards": f"{_REWARD} block_index derive_block_index",
     "anchor_reward_reconcile_log": f"block_index {_REWARD} reward_block_index reward_derive_block_index",
     "markets": "id! tick1_id tick2_id",
@@ -150,8 +166,14 @@ class Block:
 
     def _act(self, name, table=None, **row):
         index, source = len(self.tables["actions"]) + 1, self._address()
-        self._add("actions", action_index=index, block_index=self.height, tx_index=self._transaction(),
-                  action_id=Ref("index_actions", name), source_id=source)  # fmt: skip
+        self._add(
+            "actions",
+            action_index=index,
+            block_index=self.height,
+            tx_index=self._transaction(),
+            action_id=Ref("index_actions", name),
+            source_id=source,
+        )
         self._add("mappings_actions", action_index=index, type_id=2, id=source)
         if table:
             self._add(table, action_index=index, **row)
@@ -163,8 +185,16 @@ class Block:
     def _issue(self, tick=None):
         tick, owner = tick or Ref("index_tickers", f"T{self.salt[:3]}{len(self.tables['tokens'])}"), self._address()
         index = self._act("ISSUE", "issues", tick_id=tick, description="first")
-        self._add("tokens", id=len(self.tables["tokens"]) + 1, tick_id=tick, action_index=index, decimals=8,
-                  description="first", max_supply="1000000000", owner_id=owner)  # fmt: skip
+        self._add(
+            "tokens",
+            id=len(self.tables["tokens"]) + 1,
+            tick_id=tick,
+            action_index=index,
+            decimals=8,
+            description="first",
+            max_supply="1000000000",
+            owner_id=owner,
+        )
         self._enter("credits", index, owner, tick, "1000000")
 
     def _edit(self):
@@ -247,24 +277,51 @@ class Block:
                 if "contract" in table
                 else {"slash_action_index": index}
             )
-            self._add(log, block_index=self.height, target_table=table, stake_action_index=row["action_index"],
-                      prev_amount=row["amount"], **order)  # fmt: skip
+            self._add(
+                log,
+                block_index=self.height,
+                target_table=table,
+                stake_action_index=row["action_index"],
+                prev_amount=row["amount"],
+                **order,
+            )
             row["amount"] = self._amount()
 
     def _rotate(self):
         if row := self._any("contract_stakes", deactivation_block=None):
-            self._add("contract_delegation_rotations", block_index=self.height, target_table="contract_stakes",
-                      stake_action_index=row["action_index"], prev_signing_pubkey_id=row["signing_pubkey_id"],
-                      delegation_action_index=self._act("DELEGATE"))  # fmt: skip
+            self._add(
+                "contract_delegation_rotations",
+                block_index=self.height,
+                target_table="contract_stakes",
+                stake_action_index=row["action_index"],
+                prev_signing_pubkey_id=row["signing_pubkey_id"],
+                delegation_action_index=self._act("DELEGATE"),
+            )
             row["signing_pubkey_id"] = self._key()
 
     def _execute(self):
-        index = self._act("EXECUTE", "contract_executions", contract_index=1, caller_id=self._address(), gas_used=2**64 - 1,
-                          gas_limit=1, status_id=status("valid"), emitted_count=1, block_index=self.height)  # fmt: skip
+        index = self._act(
+            "EXECUTE",
+            "contract_executions",
+            contract_index=1,
+            caller_id=self._address(),
+            gas_used=2**64 - 1,
+            gas_limit=1,
+            status_id=status("valid"),
+            emitted_count=1,
+            block_index=self.height,
+        )
         self._add("contract_emissions", execution_index=index, emitted_action="MINT", position=0)
         for key in ("key", "Key", "key", "a\t", "a"):
-            self._add("contract_state", id=len(self.tables["contract_state"]) + 1, contract_index=1, state_key=key,
-                      state_value=self._amount(), block_index=self.height, action_index=index)  # fmt: skip
+            self._add(
+                "contract_state",
+                id=len(self.tables["contract_state"]) + 1,
+                contract_index=1,
+                state_key=key,
+                state_value=self._amount(),
+                block_index=self.height,
+                action_index=index,
+            )
 
     def _open(self):
         for table in ("attests", "xcalls"):
@@ -272,8 +329,13 @@ class Block:
         self._act("POLL", "polls", poll_status="open")
         self._act("FEED", "bet_feeds", feed_status_id=status("open"))
         self._act("BET", "bets", bet_status_id=status("open"))
-        self._act("ANCHOR", "anchor_actions", version=self.rng.choice([1, 6]), status_id=status("unverified"),
-                  match_batch_seq=len(self.tables["actions"]))  # fmt: skip
+        self._act(
+            "ANCHOR",
+            "anchor_actions",
+            version=self.rng.choice([1, 6]),
+            status_id=status("unverified"),
+            match_batch_seq=len(self.tables["actions"]),
+        )
 
     def _resolve(self):
         """Much of it without any action."""
@@ -300,14 +362,27 @@ class Block:
     def _invalidate(self):
         if head := self._any("anchor_actions", status_id=status("unverified")):
             head["status_id"] = status("invalid_archive")
-            self._act("ANCHOR", "anchor_actions", version=2, status_id=status("valid"), block_index_doge=self.height,
-                      match_batch_seq=head["match_batch_seq"])  # fmt: skip
+            self._act(
+                "ANCHOR",
+                "anchor_actions",
+                version=2,
+                status_id=status("valid"),
+                block_index_doge=self.height,
+                match_batch_seq=head["match_batch_seq"],
+            )
 
     def _reward(self):
         late = self.height > 2 and self.rng.random() < 0.5
-        self._add("validator_rewards", source_id=self._address(), signing_pubkey_id=self._key(), reward_type="anchor",
-                  round_reference=self.rng.getrandbits(30), amount=self._amount(), block_index=self.height - 2 * late,
-                  derive_block_index=self.height if late else None)  # fmt: skip
+        self._add(
+            "validator_rewards",
+            source_id=self._address(),
+            signing_pubkey_id=self._key(),
+            reward_type="anchor",
+            round_reference=self.rng.getrandbits(30),
+            amount=self._amount(),
+            block_index=self.height - 2 * late,
+            derive_block_index=self.height if late else None,
+        )
 
     def _reconcile(self):
         if rewards := self.tables["validator_rewards"]:
@@ -333,8 +408,10 @@ class Block:
         latest = {row["order_action_index"]: row["status_id"].text for row in self.tables["order_statuses"]}
         for token in self.tables["tokens"]:
             offers = [o["action_index"] for o in self.where("orders", give_tick_id=token["tick_id"], give_ownership=1)]
-            token.update(supply=plain(supplies[token["tick_id"]]),
-                         escrow_action_index=min((at for at in offers if latest[at] == "open"), default=None))  # fmt: skip
+            token.update(
+                supply=plain(supplies[token["tick_id"]]),
+                escrow_action_index=min((at for at in offers if latest[at] == "open"), default=None),
+            )
 
     def own(self, table):
         actions = {row["action_index"] for row in self.where("actions", block_index=self.height)}
@@ -344,21 +421,42 @@ class Block:
         latest = {row["state_key"]: row for row in self.where("contract_state", block_index=self.height)}
         ledger = {table: entries(self.own(table)) for table in ("credits", "debits", "escrows")}
         bodies = {
-            "ledger": {t: [row | {"address": row["address"].replace(BURN, "BURN")} for row in rows] for t, rows in ledger.items()},
-            "actions": dict(enumerate(pick(self.own("actions"), "action_index", "tx_index", "action", action="action_id"))),
+            "ledger": {
+                t: [row | {"address": row["address"].replace(BURN, "BURN")} for row in rows]
+                for t, rows in ledger.items()
+            },
+            "actions": dict(
+                enumerate(pick(self.own("actions"), "action_index", "tx_index", "action", action="action_id"))
+            ),
             "contract": {
                 "contracts": [],
-                "state": pick((latest[key] for key in ("Key", "a\t", "a", "key") if latest), "contract_index", "state_key", "state_value"),
+                "state": pick(
+                    (latest[key] for key in ("Key", "a\t", "a", "key") if latest),
+                    "contract_index",
+                    "state_key",
+                    "state_value",
+                ),
                 "executions": [
                     row | {"gas_used": 18446744073709552000}
-                    for row in pick(self.own("contract_executions"), "action_index", "contract_index", "caller_address",
-                                    "gas_used", "status", "emitted_count", caller_address="caller_id", status="status_id")
+                    for row in pick(
+                        self.own("contract_executions"),
+                        "action_index",
+                        "contract_index",
+                        "caller_address",
+                        "gas_used",
+                        "status",
+                        "emitted_count",
+                        caller_address="caller_id",
+                        status="status_id",
+                    )
                 ],
-                "emissions": pick(self.own("contract_emissions"), "execution_index", "emitted_action", "action_index", "position"),
+                "emissions": pick(
+                    self.own("contract_emissions"), "execution_index", "emitted_action", "action_index", "position"
+                ),
                 "deposits": [],
                 "withdrawals": [],
             },
-        }  # fmt: skip
+        }
         self.hashes = {
             kind: digest(
                 body
@@ -400,30 +498,68 @@ class Block:
             (row for row in self.tables["tokens"] if row["tick_id"] in moved), key=lambda row: row["tick_id"]
         )
         feeds = [row for row in self.tables["bet_feeds"] if now in (row.get("closed_block"), row.get("terminal_block"))]
-        return digest({
-            "deactivations": {table: pick(where(table, deactivation_block=now + DELAY), "action_index", "deactivation_block")
-                              for table in ("stakes", "delegations", "contract_stakes", "contract_delegations")},
-            "slashes": {table: slashed(table) for table in ("stakes", "unstakes", "contract_stakes", "contract_unstakes")},
-            "request_status": {table: pick(where(table, resolved_block=now), "action_index", "request_status", "resolved_block")
-                               for table in ("attests", "xcalls")},
-            "cooldown": {table: pick(rows, "action_index", "status", status="status_id") for table, rows in cooling.items()},
-            "credits": entries(row for row in self.tables["credits"] if row["action_index"] in matured),
-            "anchor_invalid": pick(heads, "action_index", "status", status="status_id"),
-            "index_addresses_new": born("index_addresses"),
-            "index_tickers_new": born("index_tickers"),
-            "poll_finalize": pick(where("polls", resolved_block=now), "action_index", "poll_status", *OUTCOME),
-            "token_supply": pick(tokens, "tick", "supply", tick="tick_id"),
-            "bet_feed_status": pick(feeds, "action_index", "feed_status", "closed_block", "terminal_block", feed_status="feed_status_id"),
-            "bet_status": pick(where("bets", settled_block=now), "action_index", "bet_status", "settled_block", bet_status="bet_status_id"),
-            "block_index": now,
-            "state_hash_version": 1,
-        })  # fmt: skip
+        return digest(
+            {
+                "deactivations": {
+                    table: pick(where(table, deactivation_block=now + DELAY), "action_index", "deactivation_block")
+                    for table in ("stakes", "delegations", "contract_stakes", "contract_delegations")
+                },
+                "slashes": {
+                    table: slashed(table) for table in ("stakes", "unstakes", "contract_stakes", "contract_unstakes")
+                },
+                "request_status": {
+                    table: pick(where(table, resolved_block=now), "action_index", "request_status", "resolved_block")
+                    for table in ("attests", "xcalls")
+                },
+                "cooldown": {
+                    table: pick(rows, "action_index", "status", status="status_id") for table, rows in cooling.items()
+                },
+                "credits": entries(row for row in self.tables["credits"] if row["action_index"] in matured),
+                "anchor_invalid": pick(heads, "action_index", "status", status="status_id"),
+                "index_addresses_new": born("index_addresses"),
+                "index_tickers_new": born("index_tickers"),
+                "poll_finalize": pick(where("polls", resolved_block=now), "action_index", "poll_status", *OUTCOME),
+                "token_supply": pick(tokens, "tick", "supply", tick="tick_id"),
+                "bet_feed_status": pick(
+                    feeds, "action_index", "feed_status", "closed_block", "terminal_block", feed_status="feed_status_id"
+                ),
+                "bet_status": pick(
+                    where("bets", settled_block=now),
+                    "action_index",
+                    "bet_status",
+                    "settled_block",
+                    bet_status="bet_status_id",
+                ),
+                "block_index": now,
+                "state_hash_version": 1,
+            }
+        )
 
 
 KINDS = (
-    "issue", "edit", "send", "send", "mint", "order", "cancel", "stake", "unstake", "unstake", "undelegate", "slash", "rotate",
-    "execute", "open", "resolve", "resolve", "invalidate", "reward", "reconcile", "pubkey", "transaction",
-)  # fmt: skip
+    "issue",
+    "edit",
+    "send",
+    "send",
+    "mint",
+    "order",
+    "cancel",
+    "stake",
+    "unstake",
+    "unstake",
+    "undelegate",
+    "slash",
+    "rotate",
+    "execute",
+    "open",
+    "resolve",
+    "resolve",
+    "invalidate",
+    "reward",
+    "reconcile",
+    "pubkey",
+    "transaction",
+)
 
 
 class Chain:

@@ -9,10 +9,11 @@ import uuid
 from collections import Counter
 from urllib.parse import unquote, urlsplit
 
-import MySQLdb
 import pytest
 
 from tests.support import shared
+
+MySQLdb = pytest.importorskip("MySQLdb", reason="needs the extra: scripts/install mariadb")
 
 _URL = urlsplit(os.environ.get("TEST_MARIADB_URL", "mysql://root@127.0.0.1"))
 LOGIN = {

@@ -52,10 +52,19 @@ class Link:
     def _flush(self) -> None:
         while self._queue and not self._paused:
             self._queued -= len(frame := self._queue.popleft())
-            self._protocol.transport.write(frame)
+            self._write(frame)
         if self._queue and not self._stall:
             loop = asyncio.get_running_loop()
             self._stall = loop.call_later(settings.SYNC.stall_seconds, self.close, POLICY_VIOLATION, "Reader stalled")
+
+    def _write(self, frame: bytes) -> None:
+        """Straight to an idle socket: a turn through the reactor costs three times the send."""
+        transport = self._protocol.transport
+        if transport.connected and not (transport.dataBuffer or transport._tempDataLen):
+            sent = transport.writeSomeData(frame)
+            frame = frame[sent:] if isinstance(sent, int) else frame  # the reactor will meet the same error
+        if frame:
+            transport.write(frame)
 
     def close(self, code: int, reason: str) -> None:
         self.stopProducing()
