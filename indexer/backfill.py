@@ -26,6 +26,7 @@ def backfill(access: Access, first: int | None, last: int | None, chosen: Sequen
     chains.note_head(chain, history.source.head())
     head = reorgs.settle(chain, history.source)
     start = chains.earliest(chain, history.source, head) if first is None else first
+    start = max(start, history.source.earliest(head)) if history.source.grows else start
     if start > head:
         raise XchainError(f"{chain} block {start}: the node's head is block {head}")
     end = head if last is None else last
@@ -55,7 +56,7 @@ def backfill(access: Access, first: int | None, last: int | None, chosen: Sequen
     span = wanted() if last is None else range(start, last + 1)
     if not span:
         raise XchainError(f"{chain}: no block lies between block {start} and block {span.stop - 1}")
-    if missing := spans.subtract(span, chain.indexed()):
+    if missing := spans.without(history.source.within(span), chain.indexed()):
         raise XchainError(f"{chain}: {spans.describe(*missing)} not indexed. {_why(chain, span, head)}")
     if runner.errors:
         raise XchainError("; ".join(map(str, runner.errors.values())))

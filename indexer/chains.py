@@ -17,7 +17,7 @@ from indexer.models import CORE_TABLES, Chain
 from indexer.node.endpoint import Endpoint
 from indexer.node.errors import NodeError, Unusable, WrongChain
 from indexer.node.identity import Identity, identify
-from indexer.node.source import NodeSource
+from indexer.sources import BlockSource
 from xchain.core import indexes, keys, retry
 from xchain.core.database import exclusive, writing
 from xchain.core.errors import XchainError
@@ -68,7 +68,7 @@ def connect(urls: Sequence[str], choices: Choices, *, following: bool) -> list[A
     with exclusive("chains"), writing():
         for chain_id in chosen:
             own = urls_of.get(chain_id, [])
-            _remember(chain_id, {url: found[url] for url in own if url in found}, own, choices, following)
+            remember(chain_id, {url: found[url] for url in own if url in found}, own, choices, following)
     chains = Chain.objects.order_by("ordinal") if following else [get(chain_id) for chain_id in ids]
     return [Access(chain, urls_of.get(chain.chain_id) or chain.rpc_urls) for chain in chains if chain.rpc_urls]
 
@@ -108,7 +108,7 @@ def _refuse_surprise(url: str, found: Identity, known: Chain | None, expected: S
         )
 
 
-def _remember(chain_id: int, found: Mapping[str, Identity], urls: list[str], choices: Choices, following: bool) -> None:
+def remember(chain_id: int, found: Mapping[str, Identity], urls: list[str], choices: Choices, following: bool) -> Chain:
     everyone = list(Chain.objects.select_for_update(no_key=True))
     chain = next((chain for chain in everyone if chain.chain_id == chain_id), None)
     if chain is None:
@@ -135,6 +135,7 @@ def _remember(chain_id: int, found: Mapping[str, Identity], urls: list[str], cho
     if following and chain.start is None:
         chain.start = 0
     chain.save()
+    return chain
 
 
 def note_head(chain: Chain, head: Header) -> None:
@@ -148,9 +149,9 @@ def note_head(chain: Chain, head: Header) -> None:
         chain.head, chain.profile = head.number, profile
 
 
-def earliest(chain: Chain, source: NodeSource, head: int) -> int:
+def earliest(chain: Chain, source: BlockSource, head: int) -> int:
     if first := source.earliest(head):
-        log.warning("%s: the node has no block below %d, so history starts there", chain, first)
+        log.warning("%s: its source has no block below %d, so history starts there", chain, first)
     return first
 
 

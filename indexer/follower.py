@@ -16,8 +16,6 @@ from indexer.failures import Failures
 from indexer.history import History
 from indexer.ingest import ingest
 from indexer.models import Chain
-from indexer.reconciliation import Rounds
-from indexer.stages.balances import Balances
 from indexer.stages.runner import Runner
 from xchain.core import keys, retry, spans
 from xchain.core.database import writing
@@ -32,19 +30,22 @@ _SETTLE_SECONDS = 60
 
 
 class Follower:
-    def __init__(self, access: Access, stop: threading.Event, workers: int | None = None) -> None:
+    def __init__(self, access: Access, stop: threading.Event, workers: int | None = None, alone: bool = False) -> None:
+        """A replica that is `alone` in its process may take the terminal for a progress bar."""
         self.chain, self._stop = copy.copy(access.chain), stop
         self._source = access.source(tries=3, urgent=True)  # then the next poll tries
         self._failures = Failures(access.chain, retry_parked=True)
         self._history = History(access, self._failures, count=workers, stop=stop)
         self._runner = Runner(access, stages.chosen(access.chain.skipped), count=workers, stop=stop)
-        self._rounds = Rounds()
+        self._upkeep = access.upkeep()
         self._new_head, self._new_history, self._new_blocks = (threading.Event() for _ in range(3))
+        self._listeners = access.listeners(self._source, self.wake)
         self._filling = False
         self._history_end = 0  # history stays below this block
         self._start: int | None = self.chain.start or None
         self._settled_at = self._idle_polls = 0.0
         self._errors = {"head": self.chain.error, "history": "", "stages": ""}
+        self._alone = alone
         self._told = threading.Lock()
 
     def wake(self) -> None:
@@ -61,6 +62,7 @@ class Follower:
             partial(self._repeat, "head", self.poll, self._new_head, lambda failures: settings.POLL_SECONDS),
             partial(self._repeat, "history", self._fill, self._new_history, retry.delay),
             partial(self._repeat, "stages", self._derive, self._new_blocks, retry.delay),
+            *(partial(listen, self._stop) for listen in self._listeners),
         ]
 
     def poll(self) -> None:
@@ -71,12 +73,12 @@ class Follower:
         self._idle_polls = self._idle_polls + 1 if chain.head is not None and head.number <= chain.head else 0
         if self._idle_polls >= _STALLED_POLLS:
             self._idle_polls = 0
-            source.node.fail_over()
+            source.fail_over()
         chains.note_head(chain, head)
         tip = self._tip()
         in_line = 0 < head.number - tip <= _WINDOW or store.hash_at(chain, head.number) == head.hash
         if not in_line or time.monotonic() - self._settled_at > _SETTLE_SECONDS or not self._settled_at:
-            source.node.still_right("head")
+            source.still_right("head")
             reorgs.settle(chain, source)
             self._settled_at, tip = time.monotonic(), self._tip()
         first = max(tip + 1 if head.number - tip <= _WINDOW else head.number, chain.start or 0)
@@ -84,7 +86,7 @@ class Follower:
             first = max(first, head.number)  # the node may lack older blocks, which history finds out
         new = range(first, head.number + 1)
         waiting = [number for number, due in self._failures.within([new]).items() if due > time.monotonic()]
-        for span in spans.subtract(new, spans.of(waiting)):
+        for span in spans.without(source.within(new) if new else [], spans.of(waiting)):
             outcome = ingest(chain, source, span, history=False)
             generation = chain.generation
             if outcome.forked:
@@ -104,14 +106,17 @@ class Follower:
     def _fill(self) -> None:
         if not self._history_end:
             return
-        if self._start is None:
-            self._start = chains.earliest(self.chain, self._history.source, self._history_end)
+        source = self._history.source
+        if source.grows:
+            self._start = max(self.chain.start or 0, source.earliest(self._history_end))
+        elif self._start is None:
+            self._start = chains.earliest(self.chain, source, self._history_end)
         start = self._start
-        missing = spans.subtract(range(start, self._history_end), self.chain.indexed())
+        missing = spans.without(source.within(range(start, self._history_end)), self.chain.indexed())
         long = sum(map(len, missing)) - len(self._failures.within(missing)) > _WINDOW
         if long:
             log.info("%s: filling %s", self.chain, spans.describe(*missing))
-        with progress(str(self.chain), bar=False) as show:
+        with progress(str(self.chain), bar=long and source.grows and self._alone) as show:
 
             def report(done: int, total: int) -> None:
                 show(done, total)
@@ -139,8 +144,8 @@ class Follower:
         runner.catch_up(
             range(start, keys.MAX_BLOCK + 1), lambda *_: self._tell("stages", problem()), lambda: self._filling
         )
-        if stages.BY_NAME[Balances.name] in stages.chosen(self.chain.skipped):
-            self._rounds.take_turn(runner.chain, runner.source)
+        if stages.chosen(self.chain.skipped):
+            self._upkeep.take_turn(runner.chain, runner.source)
         return problem()
 
     def _repeat(

@@ -12,7 +12,7 @@ from indexer.failures import Failures
 from indexer.ingest import Outcome, ingest
 from indexer.jobs import Crew
 from indexer.models import Chain
-from indexer.node.source import NodeSource
+from indexer.sources import BlockSource
 from xchain.core import spans
 from xchain.core.progress import Report
 
@@ -22,7 +22,7 @@ _FIRST_JOB, _LARGEST_JOB = 8, 2000
 _JOB_SECONDS = 1
 
 
-def _index(chain: Chain, source: NodeSource, span: range) -> Outcome:
+def _index(chain: Chain, source: BlockSource, span: range) -> Outcome:
     return ingest(chain, source, span, history=True)
 
 
@@ -46,7 +46,7 @@ class History:
         most = 0
         with Crew[range](self._access, self._chain, self.source, self._count, bool(self._stop)) as crew:
             while not (self._stop and self._stop.is_set()):
-                missing = spans.subtract(wanted(), self._chain.indexed())
+                missing = spans.without(self.source.within(wanted()), self._chain.indexed())
                 left = sum(map(len, missing))
                 report((most := max(most, left)) - left, most)
                 free, next_due = self._free(missing, list(crew.running.values()))

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from indexer import store
-from indexer.evm import checks
 from indexer.evm.errors import BlockError, Invalid
 from indexer.evm.records import Block
 from indexer.models import Chain
-from indexer.node.source import NodeSource
 from indexer.rows import to_rows
+from indexer.sources import BlockSource
 from xchain.core import spans
 
 _COMMIT_BYTES = 24 * 2**20  # of JSON behind one transaction: bounds memory, and the head's wait for SQLite
@@ -26,30 +25,30 @@ class Outcome:
     seconds: float = 0
 
 
-def ingest(chain: Chain, source: NodeSource, span: range, *, history: bool) -> Outcome:
+def ingest(chain: Chain, source: BlockSource, span: range, *, history: bool) -> Outcome:
     started, outcome = time.monotonic(), Outcome()
     numbers: Sequence[int] = span
     try:
-        for remaining in reversed(range(len(source.node.endpoints))):
+        for remaining in reversed(range(source.routes)):
             store.refresh(chain)
             _pass(chain, source, numbers, outcome, history)
             if not (numbers := sorted(outcome.failed)):
                 break
             if remaining:
-                source.node.fail_over()  # another node may have what this one lacks or garbles
+                source.fail_over()  # another node may have what this one lacks or garbles
     except store.Overtaken:
         pass
     except store.BrokenLink as broken:
         outcome.failed[broken.number], outcome.forked = Invalid(str(broken)), True
-        source.node.fail_over()
+        source.fail_over()
     outcome.seconds = time.monotonic() - started
     return outcome
 
 
-def _pass(chain: Chain, source: NodeSource, numbers: Sequence[int], outcome: Outcome, history: bool) -> None:
+def _pass(chain: Chain, source: BlockSource, numbers: Sequence[int], outcome: Outcome, history: bool) -> None:
     def commit(run: store.Run) -> None:
         # A stored parent proves the chain. Without one, only the node's word does.
-        if not store.hash_at(chain, run.span.start - 1) and not source.node.still_right(spans.describe(run.span)):
+        if not store.hash_at(chain, run.span.start - 1) and not source.still_right(spans.describe(run.span)):
             raise store.Overtaken
         store.append(chain, run, history=history)
         outcome.written.append(run.span)
@@ -61,7 +60,7 @@ def _pass(chain: Chain, source: NodeSource, numbers: Sequence[int], outcome: Out
         try:
             if not isinstance(result, Block):
                 raise result
-            rows = to_rows(chain.ordinal, checks.accept(result, chain.chain_id, chain.waived))
+            rows = to_rows(chain.ordinal, result)
         except BlockError as error:
             outcome.failed[number] = error.with_traceback(None)
             continue

@@ -14,7 +14,7 @@ from django.db import connection
 
 from indexer.access import Access
 from indexer.models import Chain
-from indexer.node.source import NodeSource
+from indexer.sources import BlockSource
 from xchain.core import database, retry, workers
 from xchain.core.errors import XchainError
 
@@ -26,7 +26,7 @@ Label = TypeVar("Label")
 _SHARED_SETTINGS = ("RETRY_SECONDS", "RPC_TIMEOUT_SECONDS", "MAX_REPLY_BYTES", "SOURCIFY_URL", "FOURBYTE_URL")
 _WORKER_LOSSES = 5  # in a row, with no job finished in between
 
-_own: tuple[Chain, NodeSource]  # of a worker
+_own: tuple[Chain, BlockSource]  # of a worker
 
 
 def default_workers() -> int:
@@ -35,7 +35,7 @@ def default_workers() -> int:
 
 
 class Crew(Generic[Label]):
-    def __init__(self, access: Access, chain: Chain, source: NodeSource, count: int | None, behind_head: bool) -> None:
+    def __init__(self, access: Access, chain: Chain, source: BlockSource, count: int | None, behind_head: bool) -> None:
         """`chain` and `source` are this thread's. Workers `behind_head` have a low priority."""
         self._access, self._own, self._behind_head = access, (chain, source), behind_head
         self.count = count or default_workers()

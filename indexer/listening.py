@@ -22,7 +22,7 @@ _GRACE_SECONDS = 2  # for steps under way; one that takes longer is cut off, whi
 def listening(accesses: Sequence[Access], ws_urls: Sequence[str], count: int | None = None) -> Iterator[None]:
     """`ws_urls` are new ones: each is remembered for the chain that it turns out to serve."""
     stop = threading.Event()
-    followers = {access.chain.chain_id: Follower(access, stop, count) for access in accesses}
+    followers = {access.chain.chain_id: Follower(access, stop, count, len(accesses) == 1) for access in accesses}
     found: dict[int, list[str]] = {}
 
     def waker_for(url: str, chain_id: int) -> Callable[[], None]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from django.conf import settings
 from django.db.models import Q
 
-from indexer import store
+from indexer import stages, store
 from indexer.evm.hashes import selector
 from indexer.evm.transfers import ERC721
 from indexer.models import BalanceChange, BalanceCorrection, Chain, Holding, Token
@@ -66,7 +66,8 @@ class Rounds:
         self._token = random.randbytes(20)
 
     def take_turn(self, chain: Chain, source: NodeSource) -> None:
-        done = chain.indexed(Balances.name) if time.monotonic() >= self._due else None
+        due = time.monotonic() >= self._due and stages.BY_NAME[Balances.name] in stages.chosen(chain.skipped)
+        done = chain.indexed(Balances.name) if due else None
         if not done or done[0].stop != chain.indexed()[-1].stop:
             return  # the node may not have the state of older blocks
         self._due = time.monotonic() + settings.RECONCILE_SECONDS
@@ -113,6 +114,12 @@ def _correct(chain: Chain, block: int, wrong: list[Holding], actual: dict[bytes,
     """An account that has changed since `block` is left for the next round."""
     now = bulk.fetch(Holding, [holding.account for holding in wrong], "changed")
     wrong = [h for h in wrong if now.get(h.account) == (h.changed,) and keys.block_of(h.changed) <= block]
+    record(chain, block, wrong, actual)
+    return len(wrong)
+
+
+def record(chain: Chain, block: int, wrong: list[Holding], actual: dict[bytes, int]) -> None:
+    """Inside the balances stage's transaction."""
     latest = BalanceChange.objects.filter(pk__range=chain.bounds(block, block)).order_by("pk").last()
     numbered = list(enumerate(wrong, latest.pk + 1 if latest else chain.key(block)))
     bulk.insert(BalanceChange, [(key, h.changed, h.account, actual[h.account], None) for key, h in numbered])
@@ -123,7 +130,6 @@ def _correct(chain: Chain, block: int, wrong: list[Holding], actual: dict[bytes,
     bulk.insert(
         Holding, [(h.account, h.standard, h.token, h.token_id, h.holder, actual[h.account], key) for key, h in numbered]
     )
-    return len(wrong)
 
 
 def read_tokens(chain: Chain, source: NodeSource, after: bytes, token: bytes | None = None) -> bytes:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from indexer import stages, store
 from indexer.evm.records import Header
 from indexer.models import Chain
-from indexer.node.source import NodeSource
+from indexer.sources import BlockSource
 from xchain.core import keys, spans
 
 log = logging.getLogger(__name__)
 
 
-def settle(chain: Chain, source: NodeSource) -> int:
+def settle(chain: Chain, source: BlockSource) -> int:
     """Compare the top of every stored range with the node until all agree. Returns the node's head."""
     while True:
         store.refresh(chain)
@@ -22,7 +22,7 @@ def settle(chain: Chain, source: NodeSource) -> int:
                 return head
 
 
-def _unwind_orphans(chain: Chain, source: NodeSource, head: int) -> bool:
+def _unwind_orphans(chain: Chain, source: BlockSource, head: int) -> bool:
     def replacement(number: int) -> Header | None:
         """The node's block, if it is not ours. A node that is behind, or lacks the block, says nothing against it."""
         ours, theirs = store.known_hash(chain, number), source.header(number)
@@ -52,7 +52,7 @@ def _unwind_orphans(chain: Chain, source: NodeSource, head: int) -> bool:
                         agreed = probe
     if not lowest:
         return False
-    if source.node.still_right(f"block {lowest.number}"):
+    if source.still_right(f"block {lowest.number}"):
         _unwind(chain, lowest, range(lowest.number, highest + 1))
     return True
 

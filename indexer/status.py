@@ -62,9 +62,5 @@ def _of_stages(chain: Chain, progress: dict[str, list[range]]) -> dict[str, Any]
     return states
 
 
-def of_all() -> list[dict[str, Any]]:
-    return [of_chain(chain) for chain in Chain.objects.order_by("ordinal")]
-
-
 def is_well(state: dict[str, Any]) -> bool:
     return not (state["halt"] or state["error"] or state["parked_count"])

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from django.db import Error, IntegrityError
 
 from indexer.evm.records import Header
-from indexer.models import CORE, CORE_TABLES, Block, BlockRow, Chain, IndexedRange
+from indexer.models import CORE, CORE_TABLES, Block, BlockRow, Chain, IndexedRange, Transaction
 from indexer.rows import Rows
 from xchain.core import bulk, keys, spans
 from xchain.core.database import writing
@@ -46,6 +46,10 @@ def _column_at(chain: Chain, number: int, column: str) -> bytes | None:
     if not 0 <= number <= keys.MAX_BLOCK:
         return None
     return Block.objects.filter(pk=chain.key(number)).values_list(column, flat=True).first()
+
+
+def has_transactions(chain: Chain, span: range) -> bool:
+    return Transaction.objects.filter(pk__range=chain.bounds(span.start, span[-1])).exists()
 
 
 def refresh(chain: Chain) -> None:

@@ -91,6 +91,7 @@ class Sync:
             "incremental": (_number("SNAPSHOT_RATE_INCR", 600), 3600),
             "transparency": (_number("TRANSPARENCY_RATE_LIMIT", 10), 60),
             "heartbeat": (120, 60),
+            "pages": (_number("SYNC_PAGE_RATE_RPM", 30_000), 60),
         }
         self.trust_proxy = _switch("TRUST_PROXY")
         self.origins = listed("CORS_ORIGIN")

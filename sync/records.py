@@ -13,7 +13,8 @@ import msgspec
 from xchain.core.errors import XchainError
 
 EXTENSION = 1  # the version of what two xchain processes add to xchain-sync's protocol
-DB_TYPES = ("indexer", "decoder")
+DB_TYPES = ("indexer", "decoder")  # XChain's
+EVM = "evm"
 MAX_HEIGHT = 2**53
 
 Json = dict[str, Any]
@@ -30,8 +31,8 @@ class Stream(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Stream":
-        if not (found := re.fullmatch(rf"({'|'.join(DB_TYPES)})/([\w.-]+)/([\w.-]+)", text, re.ASCII)):
-            raise XchainError(f"{text!r} is not a stream, such as indexer/bitcoin/mainnet")
+        if not (found := re.fullmatch(rf"({'|'.join((*DB_TYPES, EVM))})/([\w.-]+)/([\w.-]+)", text, re.ASCII)):
+            raise XchainError(f"{text!r} is not a stream, such as indexer/bitcoin/mainnet or evm/1/main")
         return cls(*found.groups())
 
     @property

@@ -4,13 +4,16 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from django.conf import settings
+from django.db import Error, connection
 
+from indexer.models import Chain
 from sync.client.follower import Follower
 from sync.errors import Unreachable
+from sync.evm.dataset import Index, stream_of
 from sync.hub import Entry, Hub
 from sync.records import Json, Stream, timestamp
 from sync.server.download import totals
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_CHAINS_SECONDS = 1
 _GRACE_SECONDS = 2  # a step that takes longer is cut off, and MariaDB rolls it back
 
 
@@ -61,18 +65,64 @@ class Service:
     """Its dicts are replaced, never changed, so that other threads can read them."""
 
     def __init__(self) -> None:
-        self.databases: dict[Stream, Database] = {}
+        self.databases: dict[Stream, Database | Index] = {}
         self.pollers: dict[Stream, Poller] = {}
         self.followers: dict[Stream, Follower] = {}
         self.ready = False
         self._hub: Hub | None = None
         self._sources: list[str] = []
-        self._stop = threading.Event()
+        self._stop, self._adding = threading.Event(), threading.Lock()
         self._threads: list[threading.Thread] = []
 
     @property
     def active(self) -> bool:
         return self._hub is not None
+
+    @contextmanager
+    def serving_chains(self) -> Iterator[None]:
+        """Every EVM chain of the database, and those that another process adds."""
+
+        def watch() -> None:
+            while not self._stop.wait(_CHAINS_SECONDS):
+                with suppress(Error):  # /health tells of that
+                    self._add_chains()
+
+        self._add_chains()
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            self._shut_down()
+
+    def _add_chains(self) -> None:
+        try:
+            new = [chain for chain in Chain.objects.all() if stream_of(chain.chain_id) not in self.databases]
+        finally:
+            connection.close()
+        for index in map(Index, new):
+            self._start(index, poller := Poller(index), index.keep_hashing)
+            poller.has_polled.wait(_GRACE_SECONDS)
+
+    def _start(
+        self, dataset: "Database | Index", worker: Poller | Follower, *more: Callable[[threading.Event], None]
+    ) -> None:
+        with self._adding:
+            if isinstance(worker, Poller):
+                self.pollers = self.pollers | {dataset.stream: worker}
+            else:
+                self.followers = self.followers | {dataset.stream: worker}
+            self.databases = self.databases | {dataset.stream: dataset}
+            for loop in (worker.run, *more):
+                self._threads.append(threading.Thread(target=loop, args=[self._stop], daemon=True))
+                self._threads[-1].start()
+
+    def _shut_down(self) -> None:
+        self._stop.set()
+        for follower in self.followers.values():
+            follower.wake()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._threads:
+            self._threads.pop().join(max(deadline - time.monotonic(), 0))
 
     @contextmanager
     def running(self, sources: Sequence[str], give_up: Callable[[], None]) -> Iterator[None]:
@@ -103,33 +153,20 @@ class Service:
             if not failures:
                 raise
         finally:
-            self._stop.set()
-            for follower in self.followers.values():
-                follower.wake()
-            deadline = time.monotonic() + _GRACE_SECONDS
-            for thread in self._threads:
-                thread.join(max(deadline - time.monotonic(), 0))
+            self._shut_down()
         if failures:
             raise failures[0]
 
     def _add(self, entries: Sequence[Entry]) -> None:
-        started = []
+        started: list[Poller] = []
         for entry in entries:
-            if known := self.databases.get(entry.stream):
+            if (known := self.databases.get(entry.stream)) and not isinstance(known, Index):
                 known.pool.login = settings.SYNC.replicas or entry.login  # a changed password serves new connections
                 continue
-            database = open_database(entry)
-            worker: Poller | Follower
-            if self._sources:
-                worker = new_follower(database, self._sources)
-                self.followers = self.followers | {entry.stream: worker}
-            else:
-                started.append(worker := Poller(database))
-                self.pollers = self.pollers | {entry.stream: worker}
             log.info("%s: %s %s", entry.stream, "replicating into" if self._sources else "serving", entry.name)
-            self._threads.append(threading.Thread(target=worker.run, args=[self._stop], daemon=True))
-            self._threads[-1].start()
-            self.databases = self.databases | {entry.stream: database}
+            database = open_database(entry)
+            self._start(database, new_follower(database, self._sources) if self._sources else Poller(database))
+            started += filter(None, [self.pollers.get(entry.stream)])
         deadline = time.monotonic() + _GRACE_SECONDS
         for poller in started:  # so that "healthy" means that heights are known
             poller.has_polled.wait(max(deadline - time.monotonic(), 0))
@@ -143,6 +180,8 @@ class Service:
     def health(self) -> tuple[str, Json]:
         rows, well = [], True
         for stream, database in self.databases.items():
+            if isinstance(database, Index):
+                continue  # it is among the chains
             worker = self.pollers.get(stream) or self.followers[stream]
             rows.append(row := stream.fields | {"circuit": database.circuit, "poll_error_count": 0} | worker.health())
             well &= not (row["circuit"] == "open" or row["poll_error_count"] or row.get("halted") or row["stuck"])

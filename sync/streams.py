@@ -8,8 +8,7 @@ from django.conf import settings
 from sync import service
 from sync.client.peer import Peer
 from sync.hub import Entry, Hub
-from sync.records import Json, Stream, mark_fields
-from xchain.core.commands import url
+from sync.records import EVM, Json, Stream, mark_fields
 from xchain.core.errors import XchainError
 from xchain.core.redaction import redact
 
@@ -28,9 +27,16 @@ def add_option(parser: Any, help: str, *, required: bool = False) -> None:
     parser.add_argument("--stream", type=_argument, required=required, metavar="DBTYPE/CHAIN/NETWORK", help=help)
 
 
-def add_source_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--source", type=url("http", "https"), action="append", default=[], metavar="URL",
-                        help="a sync server; repeat it for a quorum (default: SYNC_SOURCES)")  # fmt: skip
+def as_chain(options: dict[str, Any]) -> None:
+    """An EVM stream is another name for its chain."""
+    if (stream := options["stream"]) and stream.db_type == EVM:
+        options.update(chain=chain_id(stream), stream=None)
+
+
+def chain_id(stream: Stream) -> int:
+    if not (stream.chain.isdecimal() and stream.network == "main"):
+        raise XchainError(f"{stream} is not an EVM stream, such as evm/1/main")
+    return int(stream.chain)
 
 
 def entries(wanted: Stream | None = None) -> list[Entry]:

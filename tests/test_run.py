@@ -75,7 +75,7 @@ def test_the_head_comes_first_and_chains_are_remembered(database, new_node, spaw
     nodes[7].reorg(4, 6)
     server = spawn(*XCHAIN, "run", "--port", 0, env=database.env)
     for chain_id, node in nodes.items():
-        eventually(lambda: has_all(Api(server.url, chain_id), node))  # noqa: B023
+        eventually(lambda: has_all(Api(server.url, chain_id), node))
 
 
 def test_run_indexes_recorded_mainnet_blocks(database, spawn):

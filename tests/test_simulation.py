@@ -78,7 +78,7 @@ def test_any_history_ends_with_the_rows_of_a_clean_index(database, new_database,
         running = [start(mode) for mode in dice.choices(list(modes), k=dice.choice((1, 1, 2)))]
         for _ in range(dice.randint(1, 5)):
             asked += dice.randint(5, 40)
-            eventually(lambda: len(node.requests) > asked or all(p.poll() is not None for p in running))  # noqa: B023
+            eventually(lambda: len(node.requests) > asked or all(p.poll() is not None for p in running))
             depth = dice.choice((0, 1, 1, 3, 20))
             node.reorg(depth, dice.choice((max(1, depth - 2), depth + 1, depth + 80)))
             if dice.random() < 0.2:

@@ -10,9 +10,10 @@ from django.core.management import CommandError
 from tests.support import shared
 from tests.support.ledger_model import Chain, Indexer
 from tests.support.mariadb import LOG, content, differences, recorded
-from tests.support.network import Relay, converges
+from tests.support.network import converges
 from tests.support.processes import XCHAIN, command, eventually
 from tests.support.recorded_server import STAGES, RecordedServer, events
+from tests.support.relay import Relay
 
 KINDS = ("indexer", "decoder")
 
@@ -297,7 +298,8 @@ def test_what_no_block_carries_converges(network, kind):
         "decimal(9,3), ratio double, doc json, day date)"
     )
     source.sql(
-        """INSERT INTO novel VALUES ('x', 'a,b', 1, 1.5, 0.1, '{"a": [1]}', '2026-01-02'), (NULL, '', 0, 0, 1e300, NULL, NULL)"""
+        """INSERT INTO novel VALUES ('x', 'a,b', 1, 1.5, 0.1, '{"a": [1]}', '2026-01-02'),
+        (NULL, '', 0, 0, 1e300, NULL, NULL)"""
     )
     source.sql("ALTER TABLE events ADD note int DEFAULT 4")
     converges(replica, source)

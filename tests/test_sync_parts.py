@@ -210,9 +210,11 @@ def test_ddl_beyond_a_plain_table_is_refused(text, no_collection):
         ddl.parse("t", text)
 
 
-VARIED = """CREATE TABLE varied (id int AUTO_INCREMENT, a enum('x,)','y''\\\\') NOT NULL DEFAULT 'x,)' COMMENT '/* -- ;',
+VARIED = """CREATE TABLE varied (id int AUTO_INCREMENT,
+    a enum('x,)','y''\\\\') NOT NULL DEFAULT 'x,)' COMMENT '/* -- ;',
     b decimal(10,2) DEFAULT -1.5, c json, d timestamp(3) NOT NULL DEFAULT now(3) ON UPDATE now(3), e bit(1) DEFAULT 0,
-    f int(5) unsigned zerofill, g text, h int AS (coalesce(b, 0) + if(b IS NULL, 1, 2)) STORED, i mediumint unsigned, j binary(4),
+    f int(5) unsigned zerofill, g text, h int AS (coalesce(b, 0) + if(b IS NULL, 1, 2)) STORED,
+    i mediumint unsigned, j binary(4),
     KEY (id), FULLTEXT (g), UNIQUE (g(20)), CONSTRAINT q CHECK (b <> 0)) ROW_FORMAT=DYNAMIC"""
 
 

@@ -10,9 +10,10 @@ from django.core.management import CommandError
 
 from tests.support.ledger_model import TEXT, Chain, Indexer
 from tests.support.mariadb import LOG, bag, differences
-from tests.support.network import Relay, converges
+from tests.support.network import converges
 from tests.support.processes import eventually
 from tests.support.recorded_server import STAGES, RecordedServer, events
+from tests.support.relay import Relay
 
 
 def changing(table, column, above=0, value="666"):

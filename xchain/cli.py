@@ -12,13 +12,14 @@ usage: xchain COMMAND [OPTIONS]
   run --demo            index and serve a built-in chain, in a temporary database
   run --rpc URL         follow a chain, fill its history and serve it
   run                   with HUB_API_HOST set: serve or replicate XChain's databases
+  run --source URL      be a live, verifying replica of other xchain servers
   serve                 serve the index, without indexing
   backfill --rpc URL    index a range of blocks and exit
-  replicate             bring XChain replicas to their sources' tip and exit
+  replicate             bring replicas to their sources' tip and exit
   status                show heads, indexed ranges, gaps and halts
   verify                check stored rows against their block hashes
   rollback              remove everything above a block
-  halt clear            let a halted XChain replica go on
+  halt clear            let a halted replica go on
   reconcile             correct token balances against balanceOf
   abi add               register a contract's ABI, and decode its history
   signature add|import  add to the signature database

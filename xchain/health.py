@@ -8,13 +8,14 @@ from rest_framework.response import Response
 from indexer import status
 from indexer.models import Chain
 from sync import service
+from sync.evm import replication
 
 
 @api_view(["GET", "HEAD"])
 def health(request: Request) -> Response:
     state, body = service.current.health() if service.current.active else ("healthy", {})
     try:
-        body["chains"] = status.of_all()
+        body["chains"] = replication.of_all()
     except Error:
         state, body = "degraded", body | {"error": "The database does not answer.", "chains": []}
     if not all(map(status.is_well, body["chains"])):
@@ -31,5 +32,5 @@ def index(request: Request) -> Response:
         chain_id: {name: link(f"/api/v1/chains/{chain_id}/{name}") for name in lists}
         for chain_id in Chain.objects.values_list("chain_id", flat=True)
     }
-    streams = {"status": link("/status"), "catalog": link("/catalog")} if service.current.active else {}
+    streams = {"status": link("/status"), "catalog": link("/catalog")}
     return Response({"health": link("/health"), "admin": link("/admin/"), "chains": chains} | streams)

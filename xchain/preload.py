@@ -9,7 +9,7 @@ import django
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process
 gc.disable()
 django.setup()
-for module in ("indexer.history", "indexer.stages.runner"):
+for module in ("indexer.history", "indexer.stages.runner", "sync.evm.replica"):
     importlib.import_module(module)
 gc.freeze()
 gc.enable()

@@ -6,7 +6,7 @@ import signal
 import socket
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from django.conf import settings
 from django.db import connection
@@ -51,18 +51,14 @@ def prepare() -> None:
 
 
 @contextmanager
-def syncing(sources: Sequence[str] = ()) -> Iterator[None]:
-    """Serves or replicates XChain's databases meanwhile, if there is a hub."""
-    if not settings.SYNC.enabled:
-        if sources:
-            raise XchainError(
-                "--source replicates XChain's databases, which are found through its hub: set HUB_API_HOST"
-            )
-        yield
-        return
-    if sources:
-        settings.SYNC.mode = "client"
-    with service.current.running(sources, lambda: os.kill(os.getpid(), signal.SIGTERM)):
+def syncing(sources: Sequence[str] = (), *, follow: bool) -> Iterator[None]:
+    """Serves the EVM chains meanwhile. With a hub, also serves or replicates XChain's databases."""
+    with ExitStack() as running:
+        running.enter_context(service.current.serving_chains())
+        if sources and settings.SYNC.enabled:
+            settings.SYNC.mode = "client"
+        if settings.SYNC.enabled and (follow or settings.SYNC.mode == "server"):
+            running.enter_context(service.current.running(sources, lambda: os.kill(os.getpid(), signal.SIGTERM)))
         yield
 
 

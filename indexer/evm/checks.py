@@ -1,5 +1,7 @@
 """Checks a block against its own hashes."""
 
+from collections.abc import Mapping
+
 from indexer.evm import encoding, profiles
 from indexer.evm.errors import Invalid
 from indexer.evm.hashes import NO_UNCLES, bloom, created_address, keccak, list_root
@@ -9,14 +11,23 @@ from indexer.evm.records import LAST_ETHEREUM_TYPE, NO_CHECKS, OP_DEPOSIT, Block
 _NO_LOGS = bytes(256)
 
 
-def accept(block: Block, chain_id: int, waived: Check = NO_CHECKS) -> Block:
-    """Return the block ready to be stored, or raise `Invalid`. A waived check still runs, and its result is kept."""
-    found = faults(block, chain_id)
+class Failed(Invalid):
+    def __init__(self, causes: str, option: str = "") -> None:
+        hint = f". Try another node, or add {option} if this chain does not hash as Ethereum does"
+        super().__init__(causes + hint * bool(option))
+        self.causes = causes
+
+
+def accept(block: Block, chain_id: int, waived: Check = NO_CHECKS, more: Mapping[Check, str] | None = None) -> Block:
+    """Return the block ready to be stored, or raise `Failed`. A waived check still runs, and its result is kept.
+
+    `more` holds what the caller's own checks have found.
+    """
+    found = {**(more or {}), **faults(block, chain_id)}
     failed = Check(sum(found))
     if failed & ~waived:
         causes = "; ".join(cause for check, cause in found.items() if check not in waived)
-        option = f"--unchecked {chain_id}:{','.join((failed | waived).names)}"
-        raise Invalid(f"{causes}. Try another node, or add {option} if this chain does not hash as Ethereum does")
+        raise Failed(causes, f"--unchecked {chain_id}:{','.join((failed | waived).names)}")
     block.unchecked = failed
     number_logs(block)
     return block

@@ -34,9 +34,14 @@ def add_node_options(parser: argparse.ArgumentParser, *, required: bool) -> None
     add = parser.add_argument
     add("--rpc", type=url("http", "https"), action="append", default=[], required=required, metavar="URL",
         help="a node's JSON-RPC URL; repeat it for failover")  # fmt: skip
+    add("--rate-limit", type=whole_number(0, 10**9), metavar="N", help="calls a second to the node; 0 for no limit")
+    add_chain_options(parser)
+
+
+def add_chain_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--from", dest="first", type=block_number, metavar="N", help="the first block (default: genesis)")
     add("--workers", type=whole_number(1, 256), metavar="N", help="processes that fill history (default: cores + 1)")
-    add("--rate-limit", type=whole_number(0, 10**9), metavar="N", help="calls a second to the node; 0 for no limit")
     add("--reorg-limit", type=block_number, metavar="N", help="halt on a deeper reorg (default: 128; 0 on BFT chains)")
     add("--unchecked", type=_waiver, action="append", default=[], metavar="ID:CHECKS",
         help="checks that this chain's blocks may fail, as a failed check suggests")  # fmt: skip
@@ -53,7 +58,7 @@ def skipped(options: dict[str, Any]) -> list[str] | None:
 
 
 def choices(options: dict[str, Any], *, following: bool) -> Choices:
-    chosen = Choices(options["chain"], dict(options["unchecked"]), options["reorg_limit"], options["rate_limit"])
+    chosen = Choices(options["chain"], dict(options["unchecked"]), options["reorg_limit"], options.get("rate_limit"))
     if following:
         chosen.start, chosen.skipped = options["first"], skipped(options)
     return chosen

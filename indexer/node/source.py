@@ -9,22 +9,17 @@ import msgspec
 
 from indexer.evm import checks, decoding, profiles, wire
 from indexer.evm.errors import BlockError, Invalid, NotReady
-from indexer.evm.records import NO_CHECKS, Block, Check, Header
+from indexer.evm.records import NO_CHECKS, Check, Header
 from indexer.node.client import Node
 from indexer.node.endpoint import Answer
 from indexer.node.errors import NodeError, RpcError, TooMuch
 from indexer.node.identity import read_number
+from indexer.sources import BlockSource, Fetched
 from xchain.core import keys, spans
 
 _BLOCK_RECEIPTS = "eth_getBlockReceipts"
 _CHUNK_BYTES = 6 * 2**20  # of blocks held while their receipts are fetched
 _NULL_ASKS = 3  # one address may stand for several nodes, of which one lags
-
-
-class Fetched(NamedTuple):
-    number: int
-    result: Block | BlockError
-    size: int = 0  # bytes of JSON
 
 
 class _Body(NamedTuple):
@@ -33,9 +28,19 @@ class _Body(NamedTuple):
     reply: msgspec.Raw
 
 
-class NodeSource:
+class NodeSource(BlockSource):
     def __init__(self, node: Node, waived: Check = NO_CHECKS) -> None:
         self.node, self.waived = node, waived
+
+    @property
+    def routes(self) -> int:
+        return len(self.node.endpoints)
+
+    def fail_over(self) -> None:
+        self.node.fail_over()
+
+    def still_right(self, about: str) -> bool:
+        return self.node.still_right(about)
 
     def head_number(self) -> int:
         replies = (self.node.call("eth_blockNumber", about="head") for _ in range(_NULL_ASKS))
@@ -90,7 +95,6 @@ class NodeSource:
         return error
 
     def blocks(self, numbers: Sequence[int]) -> Iterator[Fetched]:
-        """Each block with its receipts, decoded but not checked, in order. Failures may come early."""
         about = spans.describe(range(numbers[0], numbers[-1] + 1))
         answers = self.node.calls("eth_getBlockByNumber", [(hex(number), True) for number in numbers], about)
         chunk: list[_Body] = []
@@ -114,6 +118,7 @@ class NodeSource:
                 block = decoding.read_block(parsed, reply, found, unusual=bool(self.waived))
                 if block.header.number != number:
                     raise Invalid(f"the node sent block {block.header.number} instead")
+                block = checks.accept(block, self.node.identity.chain_id, self.waived)
                 yield Fetched(number, block, len(reply) + len(found))
             except BlockError as error:
                 yield Fetched(number, error)

@@ -82,6 +82,10 @@ class Balances(Stage):
             holdings, history = _apply(chain, by_block, accounts, stored, 0 if is_whole(done or [span]) else None)
             bulk.insert(BalanceChange, history)
             _replace(stored, holdings)
+            self.finish(chain, span[-1])
+
+    def finish(self, chain: Chain, block: int) -> None:
+        """Inside the transaction that has summed up to this block."""
 
     def unwind(self, chain: Chain, first: int) -> None:
         changes = BalanceChange.objects.filter(pk__range=chain.bounds(first))

@@ -35,14 +35,19 @@ class Contracts(Stage):
         seen = active_addresses(chain, span)
         known = bulk.fetch(Contract, list(map(chain.address_key, seen)))
         new = {address: first for address, first in seen.items() if chain.address_key(address) not in known}
-        rows, links = _probe(chain, recent_state(chain, source, span[-1]), new) if new else ([], [])
+        rows, links = self.probe(chain, source, span, new) if new else ([], [])
         with self.committing(chain, span):
             present = bulk.fetch(Contract, list(map(chain.address_key, seen)), "first_block")
             bulk.insert(Contract, [row for row in rows if row[0] not in present])
             for key, (first,) in present.items():
                 if seen[key[1:]] < first:
                     Contract.objects.filter(pk=key).update(first_block=seen[key[1:]])
-            _add_links(chain, [*_announced(chain, span), *links])
+            add_links(chain, [*_announced(chain, span), *links])
+
+    def probe(
+        self, chain: Chain, source: NodeSource, span: range, new: dict[bytes, int]
+    ) -> tuple[list[bulk.Row], list[Link]]:
+        return _probe(chain, recent_state(chain, source, span[-1]), new)
 
     def has_chore(self, chain: Chain, progress: Progress) -> bool:
         return Contract.objects.filter(chain=chain, read_at=None).exists()
@@ -54,7 +59,7 @@ class Contracts(Stage):
             with self.committing(chain):
                 for key, _, _, _, read_at, has_code in rows:
                     Contract.objects.filter(pk=key).update(read_at=read_at, has_code=has_code)
-                _add_links(chain, links)
+                add_links(chain, links)
 
     def unwind(self, chain: Chain, first: int) -> None:
         forget_probes(Contract, chain, first)
@@ -111,7 +116,7 @@ def _probe(chain: Chain, state: State, first_seen: dict[bytes, int]) -> tuple[li
     return list(rows), links
 
 
-def _add_links(chain: Chain, links: list[Link]) -> None:
+def add_links(chain: Chain, links: list[Link]) -> None:
     if not links:
         return
     registry.lock_stage(chain, registry.DECODING)

@@ -5,13 +5,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from indexer import reorgs, stages, store
 from indexer.access import Access
 from indexer.jobs import Crew
 from indexer.models import CORE, Chain
-from indexer.node.source import NodeSource
 from indexer.stages.base import Forked, Progress, Stage
 from xchain.core import retry, spans
 from xchain.core.errors import XchainError
@@ -31,11 +30,11 @@ class _Job(NamedTuple):
     resuming: bool = False
 
 
-def _work(chain: Chain, source: NodeSource, job: _Job) -> str | None:
+def _work(chain: Chain, source: Any, job: _Job) -> str | None:
     store.refresh(chain)
     if chain.generation != job.generation:
         raise store.Overtaken  # its blocks may have gone
-    stage = stages.BY_NAME[job.stage]
+    stage: Stage = source.adapt(stages.BY_NAME[job.stage])
     if job.span is not None:
         return stage.execute(chain, source, job.span)
     (stage.resume if job.resuming else stage.do_chore)(chain, source)
@@ -47,8 +46,9 @@ class Runner:
         self, access: Access, chosen: Sequence[Stage], *, count: int | None = None, stop: threading.Event | None = None
     ) -> None:
         """With `stop`, it works behind a follower: at low priority, and a stage that fails rests and tries again."""
-        self._access, self._stages, self._count, self._stop = access, chosen, count, stop
+        self._access, self._count, self._stop = access, count, stop
         self.chain, self.source = copy.copy(access.chain), access.source()
+        self._stages = list(map(self.source.adapt, chosen))
         self._resumed: set[str] = set()
         self._told: set[str] = set()
         self._failures: dict[str, int] = {}

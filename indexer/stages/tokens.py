@@ -23,7 +23,7 @@ _IS_ERC721 = selector("supportsInterface(bytes4)") + bytes.fromhex("80ac58cd").l
 _COLUMNS = [field.attname for field in Token._meta.concrete_fields][1:]
 
 
-class _Row(NamedTuple):
+class TokenRow(NamedTuple):
     """A Token without its key."""
 
     chain_id: int
@@ -52,17 +52,24 @@ class Tokens(Stage):
 
     def execute(self, chain: Chain, source: NodeSource, span: range) -> None:
         seen = _sightings(chain, span)
-        known, state = _stored(chain, list(seen)), recent_state(chain, source, span[-1]) if seen else None
-        new = [_Row(chain.pk, a, s.first_block, standard=s.shape) for a, s in seen.items() if a not in known]
+        known = stored(chain, list(seen))
+        new = [TokenRow(chain.pk, a, s.first_block, standard=s.shape) for a, s in seen.items() if a not in known]
         moved = [row for a, row in known.items() if row.read_at is not None and row.read_at < seen[a].supply_changed_at]
-        read = [*_classified(state, _described(state, new)), *_with_supply(state, moved)] if state else []
+        read = self.read(chain, source, span, new, moved) if seen else []
         with self.committing(chain, span):
-            present = _stored(chain, list(seen))  # as it is under the lock
+            present = stored(chain, list(seen))  # as it is under the lock
             rows = present | {row.address: row for row in read}
             for address, row in rows.items():
                 first = min(seen[address].first_block, present.get(address, row).first_block)
                 rows[address] = row._replace(first_block=first, standard=row.standard or seen[address].shape)
-            _store(chain, [row for address, row in rows.items() if row != present.get(address)])
+            replace(chain, [row for address, row in rows.items() if row != present.get(address)])
+
+    def read(
+        self, chain: Chain, source: NodeSource, span: range, new: list[TokenRow], moved: list[TokenRow]
+    ) -> list[TokenRow]:
+        """`moved` are known tokens whose supply has changed."""
+        state = recent_state(chain, source, span[-1])
+        return [*_classified(state, _described(state, new)), *_with_supply(state, moved)]
 
     def has_chore(self, chain: Chain, progress: Progress) -> bool:
         return Token.objects.filter(chain=chain, read_at=None).exists()
@@ -73,13 +80,13 @@ class Tokens(Stage):
 
     def read_again(self, chain: Chain, source: NodeSource, addresses: list[bytes]) -> None:
         """Name, symbol, decimals and supply. What kind of token it is stays, since balances were summed by that."""
-        if not (rows := list(_stored(chain, addresses).values())):
+        if not (rows := list(stored(chain, addresses).values())):
             return
         rows = _described(recent_state(chain, source, max(row.first_block for row in rows)), rows)
         with self.committing(chain):
-            present = _stored(chain, addresses)
+            present = stored(chain, addresses)
             kept = {a: {"first_block": row.first_block, "standard": row.standard} for a, row in present.items()}
-            _store(chain, [row._replace(**kept[row.address]) for row in rows if row.address in kept])  # type: ignore[arg-type]
+            replace(chain, [row._replace(**kept[row.address]) for row in rows if row.address in kept])  # type: ignore[arg-type]
 
     def unwind(self, chain: Chain, first: int) -> None:
         forget_probes(Token, chain, first, total_supply=None)
@@ -108,18 +115,18 @@ def _sightings(chain: Chain, span: range) -> dict[bytes, _Sighting]:
     return seen
 
 
-def _stored(chain: Chain, addresses: list[bytes]) -> dict[bytes, _Row]:
+def stored(chain: Chain, addresses: list[bytes]) -> dict[bytes, TokenRow]:
     found = bulk.fetch(Token, [chain.address_key(address) for address in addresses], *_COLUMNS)
-    return {key[1:]: _Row(*row) for key, row in found.items()}
+    return {key[1:]: TokenRow(*row) for key, row in found.items()}
 
 
-def _store(chain: Chain, rows: Sequence[_Row]) -> None:
+def replace(chain: Chain, rows: Sequence[TokenRow]) -> None:
     keyed = [(chain.address_key(row.address), *row) for row in rows]
     bulk.delete(Token, [row[0] for row in keyed])
     bulk.insert(Token, keyed)
 
 
-def _described(state: State, rows: list[_Row]) -> list[_Row]:
+def _described(state: State, rows: list[TokenRow]) -> list[TokenRow]:
     """One failing call loses no other field, and no earlier answer but the supply."""
     answers = iter(state.views([(row.address, question) for row in rows for question in _QUESTIONS]))
     described = []
@@ -138,12 +145,12 @@ def _described(state: State, rows: list[_Row]) -> list[_Row]:
     return described
 
 
-def _with_supply(state: State, rows: list[_Row]) -> list[_Row]:
+def _with_supply(state: State, rows: list[TokenRow]) -> list[TokenRow]:
     answers = state.views([(row.address, _SUPPLY) for row in rows])
     return [row._replace(read_at=state.block, total_supply=number_in(a)) for row, a in zip(rows, answers, strict=True)]
 
 
-def _classified(state: State, rows: list[_Row]) -> list[_Row]:
+def _classified(state: State, rows: list[TokenRow]) -> list[TokenRow]:
     """Events give the standard, unless the contract's own answers say otherwise."""
     doubtful = [row.address for row in rows if row.standard == ERC20 and not row.decimals]
     answers = state.views([(address, _IS_ERC721) for address in doubtful])

@@ -25,7 +25,7 @@ _SURELY_GONE = 8  # blocks without traces in one job; fewer may be a slip, and a
 _MOST_REPROBED = 20  # ranges
 
 
-class _Rows:
+class TraceRows:
     def __init__(self, chain: Chain) -> None:
         self._chain, self._compressor = chain, zstandard.ZstdCompressor(level=1)
         self.batches = [bulk.Batch(model) for model in Traces.block_tables]
@@ -60,8 +60,8 @@ class Traces(Stage):
     block_tables = (Trace, InternalTransaction, CreatedContract)
 
     def execute(self, chain: Chain, source: NodeSource, span: range) -> str | None:
-        targets, rows = _targets(chain, span), _Rows(chain)
-        failed = _trace_all(chain, source, targets, rows)
+        targets, rows = _targets(chain, span), TraceRows(chain)
+        failed = self.trace(chain, source, targets, rows)
         if targets and all(isinstance(failed.get(target.number), NoMethod) for target in targets):
             self._give_up(chain, span)
         else:
@@ -78,6 +78,12 @@ class Traces(Stage):
             return None
         return f"traces are unavailable for block {min(failed)}, and maybe more (see status): {failed[min(failed)]}"
 
+    def trace(
+        self, chain: Chain, source: NodeSource, targets: Sequence[Target], rows: TraceRows
+    ) -> dict[int, BlockError]:
+        """Adds to `rows`, and returns why each block that has no traces has none."""
+        return _trace_all(chain, source, targets, rows)
+
     def _give_up(self, chain: Chain, span: range) -> None:
         """The node has no way to trace, so the rest of this run of pending blocks needs no look."""
         with self.committing(chain):
@@ -91,7 +97,7 @@ class Traces(Stage):
         for span in chain.indexed(UNAVAILABLE)[-_MOST_REPROBED:]:
             newest = Transaction.objects.filter(pk__range=chain.bounds(span.start, span[-1])).order_by("-pk")
             for number in map(keys.block_of, newest.values_list("pk", flat=True)[:1]):
-                if not _trace_once(source, _targets(chain, range(number, number + 1)), _Rows(chain)):
+                if not _trace_once(source, _targets(chain, range(number, number + 1)), TraceRows(chain)):
                     with self.committing(chain):
                         store.lock(chain)
                         for retried in spans.intersect(chain.indexed(UNAVAILABLE), [span]):
@@ -119,13 +125,12 @@ def _targets(chain: Chain, span: range) -> list[Target]:
     return targets
 
 
-def _trace_all(chain: Chain, source: NodeSource, targets: Sequence[Target], rows: _Rows) -> dict[int, BlockError]:
-    """Returns why each block that has no traces has none."""
+def _trace_all(chain: Chain, source: NodeSource, targets: Sequence[Target], rows: TraceRows) -> dict[int, BlockError]:
     failed: dict[int, BlockError] = {}
     recent = max((span[-1] for span in chain.indexed(CORE)), default=0) - _RECENT
     left = targets
     for attempt in range(1, _ASKS + 1):
-        for remaining in reversed(range(len(source.node.endpoints))):
+        for remaining in reversed(range(source.routes)):
             errors = _trace_once(source, left, rows)
             for target in left:
                 if not (error := errors.get(target.number)):
@@ -150,7 +155,7 @@ def _trace_all(chain: Chain, source: NodeSource, targets: Sequence[Target], rows
     return failed
 
 
-def _trace_once(source: NodeSource, targets: Sequence[Target], rows: _Rows) -> dict[int, BlockError]:
+def _trace_once(source: NodeSource, targets: Sequence[Target], rows: TraceRows) -> dict[int, BlockError]:
     """Adds what it can to `rows`, and returns the failures. The first success fixes the format."""
     left = {target.number: target for target in targets}
     errors: dict[int, BlockError] = {}
@@ -184,7 +189,6 @@ def _mark_unavailable(chain: Chain, span: range) -> None:
     below = [other.stop for other in progress[UNAVAILABLE] if other.stop < span.start][-1:]
     above = [other.start for other in progress[UNAVAILABLE] if other.start > span.stop][:1]
     for between in (*(range(stop, span.start) for stop in below), *(range(span.stop, start) for start in above)):
-        rows = Transaction.objects.filter(pk__range=chain.bounds(between.start, between[-1]))
-        if not spans.subtract(between, progress[CORE]) and not rows.exists():
+        if not spans.subtract(between, progress[CORE]) and not store.has_transactions(chain, between):
             store.mark(chain, UNAVAILABLE, between)
     store.mark(chain, UNAVAILABLE, span)

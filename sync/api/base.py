@@ -15,7 +15,7 @@ from rest_framework.views import APIView
 
 from sync import documents, service
 from sync.api import limits
-from sync.records import DB_TYPES, Document, Json, Stream, timestamp
+from sync.records import DB_TYPES, EVM, Document, Json, Stream, timestamp
 from sync.server.download import Busy, Download
 from xchain.core.errors import XchainError
 
@@ -66,7 +66,7 @@ class Route(APIView):
     limit: str | None = None
     mode: str | None = "server"
     subject = "Route"  # in the refusal by the other mode
-    only: tuple[str, str] | None = None  # a dbType, and the refusal of the other
+    only: tuple[tuple[str, ...], str] | None = None  # dbTypes, and the refusal of others
     stream: Stream
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
@@ -79,19 +79,20 @@ class Route(APIView):
         self._count(request)
         if int(request.META.get("CONTENT_LENGTH") or 0) > _BODY_BYTES:
             raise Failure(413, "Request body too large", "PAYLOAD_TOO_LARGE")
-        if self.mode not in (None, settings.SYNC.mode):
+        if self.mode not in (None, settings.SYNC.mode) and self.stream.db_type != EVM:
             raise Failure(403, f"{self.subject} only available in {self.mode} mode")
-        if any(path) and self.stream.db_type not in DB_TYPES:
+        if any(path) and self.stream.db_type not in (*DB_TYPES, EVM):
             raise Failure(400, "Invalid dbType. Must be 'indexer' or 'decoder'")
-        if self.only and self.stream.db_type != self.only[0]:
+        if self.only and self.stream.db_type not in self.only[0]:
             raise Failure(400, self.only[1])
 
     def _count(self, request: Request) -> None:
         address = limits.client_address(request.META.get("REMOTE_ADDR", ""), request.headers.get("x-forwarded-for", ""))
-        self.headers |= limits.count("general", address)
+        # A replica that bootstraps by pages needs more requests than the general limit gives.
+        self.headers |= limits.count("pages" if self.limit == "pages" else "general", address)
         if "Retry-After" in self.headers:
             raise Failure(429, "Too many requests", "RATE_LIMITED")
-        if self.limit:
+        if self.limit in _LIMITED:
             by_stream = self.limit in ("full", "incremental") and self.stream in service.current.databases
             self.headers |= limits.count(self.limit, address, by_stream and self.stream)
             if "Retry-After" in self.headers:

@@ -7,13 +7,17 @@ from django.http.response import HttpResponseBase
 from rest_framework.request import Request
 
 from sync.api.base import Failure, Route, clamped, reply, whole
-from sync.records import EXTENSION, MAX_HEIGHT, Question
+from sync.records import DB_TYPES, EXTENSION, MAX_HEIGHT, Question
 from sync.server.download import Busy, totals
 
 _MARKS = 10_000
 
 
-class Schema(Route):
+class _XChain(Route):
+    only: tuple[tuple[str, ...], str] = (DB_TYPES, "This route is for XChain's databases")
+
+
+class Schema(_XChain):
     subject = "Schema"
 
     def get(self, request: Request, **path: str) -> HttpResponse:
@@ -21,7 +25,7 @@ class Schema(Route):
             return reply(self.stream.fields | {"tables": reading.schema()})
 
 
-class _Snapshots(Route):
+class _Snapshots(_XChain):
     subject, limit = "Snapshots", "incremental"
 
 
@@ -57,7 +61,7 @@ class Rows(_Snapshots):
 
 
 class Dispensers(_Snapshots):
-    only = ("decoder", "dispensers reconcile is decoder-only")
+    only = (("decoder",), "dispensers reconcile is decoder-only")
 
     def get(self, request: Request, **path: str) -> HttpResponseBase:
         tx, address = map(request.query_params.get, ("after_tx", "after_addr"))
@@ -66,14 +70,14 @@ class Dispensers(_Snapshots):
 
 
 class Marks(Route):
-    subject = "Marks"
+    subject, limit = "Marks", "pages"
 
     def get(self, request: Request, **path: str) -> HttpResponse:
         first = whole(request.query_params.get("from") or str(MAX_HEIGHT), "from")
         last = whole(request.query_params.get("to") or str(MAX_HEIGHT), "to")
         with self.database.reading() as reading:
             marks = reading.marks(first, min(last, first + _MARKS - 1))
-            return reply({"extension": EXTENSION, "tip": reading.tip(), "marks": marks})
+            return reply({"extension": EXTENSION, "tip": reading.tip(), "marks": marks} | reading.extent())
 
 
 def _buckets(request: Request) -> dict[str, list[int]]:
@@ -84,7 +88,7 @@ def _buckets(request: Request) -> dict[str, list[int]]:
     return wanted
 
 
-class Digests(Route):
+class Digests(_XChain):
     subject = "Digests"
 
     def get(self, request: Request, **path: str) -> HttpResponse:
@@ -100,7 +104,7 @@ class Digests(Route):
                 return reply(reading.digests(None if tables is None else _buckets(request)))
 
 
-class Buckets(Route):
+class Buckets(_XChain):
     subject = "Snapshots"
 
     def get(self, request: Request, **path: str) -> HttpResponseBase:

@@ -4,17 +4,17 @@ from django.http import HttpResponse
 from rest_framework.request import Request
 
 from sync.api.base import Failure, Route, clamped, reply, whole
-from sync.records import MAX_HEIGHT
+from sync.records import EVM, MAX_HEIGHT
 from sync.server import transparency
 
 
 class _Transparency(Route):
     subject, limit = "Transparency log", "transparency"
-    only = ("indexer", "Transparency log is indexer-only")
+    only = (("indexer", EVM), "Transparency log is indexer-only")
 
 
 class Roots(_Transparency):
-    only = ("indexer", "Transparency log is indexer-only. Decoder DB has no synthetic chain-of-state hashes.")
+    only = (("indexer", EVM), "Transparency log is indexer-only. Decoder DB has no synthetic chain-of-state hashes.")
 
     def get(self, request: Request, **path: str) -> HttpResponse:
         page = clamped(request.query_params.get("page"), 0, 0, MAX_HEIGHT)
@@ -41,7 +41,7 @@ class LatestRoot(_Transparency):
 
 class Checkpoint(Route):
     mode, limit = None, "incremental"
-    only = ("indexer", "Checkpoints are indexer-only")
+    only = (("indexer",), "Checkpoints are indexer-only")
 
     def get(self, request: Request, which: str, **path: str) -> HttpResponse:
         if which == "range":

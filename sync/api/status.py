@@ -10,7 +10,7 @@ from rest_framework.request import Request
 
 from sync import service
 from sync.api.base import Failure, Route, nested, reply, stamped
-from sync.records import Json, is_height, timestamp
+from sync.records import EVM, Json, is_height, timestamp
 from sync.server.poller import Poller
 from xchain.core.errors import XchainError
 
@@ -107,8 +107,7 @@ class ClearHalt(Route):
             raise Failure(401, "Unauthorized", "UNAUTHORIZED")
 
     def post(self, request: Request, **path: str) -> HttpResponse:
-        follower = self.find(service.current.followers)
-        if not (was := follower.replica.clear_halt()):
+        owner = self.database if self.stream.db_type == EVM else self.find(service.current.followers).replica
+        if not (was := owner.clear_halt()):
             return reply({"ok": True, "halted": False, "message": "This stream is not halted"})
-        follower.wake()
         return reply({"ok": True, "cleared": True, "was": was, "note": "It halts again if the cause remains"})

@@ -1,10 +1,14 @@
 from django.urls import re_path
 
-from sync.api import data, proofs, status
+from sync.api import data, evm, proofs, status
 from sync.api.consumer import Subscription
 
 _STREAM = "(?P<db_type>[^/]+)/(?P<chain>[^/]+)/(?P<network>[^/]+)"
+_EVM = "(?P<db_type>evm)/(?P<chain>[^/]+)/(?P<network>[^/]+)"
 _ROUTES = {
+    f"snapshot/{_EVM}": evm.Pages,
+    f"snapshot/{_EVM}/since/(?P<height>[^/]+)": evm.Pages,
+    "notes/{}/(?P<kind>[^/]+)": evm.Notes,
     "status": status.Status,
     "status/{}": status.Status,
     "catalog": status.Catalog,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
+from sync.client.contacts import gather
 from sync.client.panel import Panel, Waiting
 from sync.client.source import Source
 from sync.dataset import Replica
@@ -152,7 +153,7 @@ class Advancing:
         if exact != self._claims_exact:
             self._claims, self._claims_exact = {}, exact
         missing = [voter for voter in voters if voter not in self._claims]
-        self._claims |= self._panel.gather(missing, ask, self._panel.quorum - 1 - len(self._claims))
+        self._claims |= gather(missing, ask, self._panel.quorum - 1 - len(self._claims))
         return self._claims
 
     def hear_latecomers(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from django.conf import settings
 
 from sync.client.advancing import at_height, shared_height
+from sync.client.contacts import gather
 from sync.client.panel import Panel, Waiting
 from sync.client.source import Source
 from sync.dataset import Draft, Replica
@@ -55,7 +56,7 @@ def _confirm(
         head = voter.look(1, 0)[0]
         return Claim(head, compared_rows=False) if head else None
 
-    claims |= panel.gather([voter for voter in (with_rows if rows else voters) if voter not in claims], ask, needed)
+    claims |= gather([voter for voter in (with_rows if rows else voters) if voter not in claims], ask, needed)
     heights = [
         c.mark.height for c in claims.values() if c.mark.height >= draft.tip().height - settings.SYNC.rollback_depth
     ]

@@ -10,6 +10,7 @@ from django.conf import settings
 
 from sync.client.advancing import Advancing
 from sync.client.bootstrap import bootstrap
+from sync.client.contacts import gather
 from sync.client.panel import Halt, Outvoted, Panel, Waiting
 from sync.client.source import Source
 from sync.client.upkeep import Upkeep
@@ -171,7 +172,7 @@ class Follower:
         if doubted := [source for source in self._panel.active if source.doubted and source.available]:
             own = self.replica.marks(height - settings.SYNC.rollback_depth, height)
             enough = self._panel.quorum - sum(source.known for source in self.sources)
-            for source, (head, fork) in self._panel.gather(doubted, lambda s: s.compare(own), enough).items():
+            for source, (head, fork) in gather(doubted, lambda s: s.compare(own), enough).items():
                 source.settle(head, fork, height)
 
     def _roll_back(self, tip: Mark, keep: int) -> bool:

@@ -1,22 +1,17 @@
 """A stream's sources together: asking them at once, and what follows when they disagree."""
 
 import logging
-import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
 
 from django.conf import settings
 
 from sync.client.source import Source
-from sync.errors import Divergence, Moved, Refused, Unreachable
+from sync.errors import Divergence
 from sync.records import Claim, Json, Stream
 from xchain.core.errors import one_line
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Waiting(Exception):
@@ -56,38 +51,6 @@ class Panel:
 
     def others(self, primary: Source) -> list[Source]:
         return [source for source in self.active if source is not primary] if self.quorum > 1 else []
-
-    def gather(self, sources: Iterable[Source], ask: Callable[[Source], T | None], enough: int) -> dict[Source, T]:
-        """Once there are enough answers, a slow source is left to finish alone."""
-        replies: SimpleQueue[tuple[Source, Any]] = SimpleQueue()
-
-        def call(source: Source) -> None:
-            try:
-                result: Any = ask(source)
-            except Exception as error:
-                result = error
-            source.busy = False
-            replies.put((source, result))
-
-        asked = [source for source in sources if source.available]
-        for source in asked:
-            source.busy = True
-            threading.Thread(target=call, args=[source], daemon=True).start()
-        answers: dict[Source, T] = {}
-        began = time.monotonic()
-        for _ in asked:
-            patience = max(min(settings.SYNC.confirm_seconds, 1), time.monotonic() - began)
-            try:
-                source, result = replies.get(timeout=patience if len(answers) >= enough else None)
-            except Empty:
-                break
-            if isinstance(result, Refused | Unreachable | Divergence | Moved):
-                source.failed(result)
-            elif isinstance(result, Exception):
-                raise result
-            elif result is not None:
-                answers[source] = result
-        return answers
 
     def alert(self, text: str, details: object = "") -> None:
         if text not in self._alerts:

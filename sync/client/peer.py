@@ -45,14 +45,21 @@ class Peer:
     def path(self, route: str, rest: str = "") -> str:
         return f"/{route}/{self.stream}{rest}"
 
-    def get(self, path: str, seconds: float = 10) -> Json | None:
+    def get_bytes(self, path: str, most: int, seconds: float) -> bytes | None:
         """None for a 404."""
         with self._open(path, seconds) as body:
             if body is None:
                 return None
-            data = body.fetch(_JSON_BYTES + 1)
-        if len(data) > _JSON_BYTES:
-            raise Refused(f"its reply to {path} is larger than {_JSON_BYTES >> 20} MiB")
+            data = bytearray()
+            while len(data) <= most and (piece := body.fetch(documents.PIECE_BYTES)):
+                data += piece
+        if len(data) > most:
+            raise Refused(f"its reply to {one_line(path, 100)} is larger than {most >> 20} MiB")
+        return bytes(data)
+
+    def get(self, path: str, seconds: float = 10) -> Json | None:
+        if (data := self.get_bytes(path, _JSON_BYTES, seconds)) is None:
+            return None
         if not isinstance(reply := documents.decode(data, f"its reply to {path}"), dict):
             raise Refused(f"its reply to {path} is not a JSON object")
         return reply

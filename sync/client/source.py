@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 import msgspec
-from django.conf import settings
 
+from sync.client.contacts import Contact
 from sync.client.listener import Listener
 from sync.client.peer import Peer
 from sync.dataset import Replica
@@ -26,11 +26,12 @@ class _Marks(msgspec.Struct):
     marks: list[Mark]
 
 
-class Source:
+class Source(Contact):
     """Only the follower's thread changes it, apart from `_deliver`."""
 
     def __init__(self, url: str, replica: Replica, wake: Callable[[], None]) -> None:
-        self.peer, self._replica, self._wake = Peer(url, replica.stream), replica, wake
+        super().__init__(Peer(url, replica.stream))
+        self._replica, self._wake = replica, wake
         self.listener = Listener(self.peer, self._deliver)
         self.height: int | None = None
         self.heard_at: float | None = None
@@ -40,20 +41,14 @@ class Source:
         self.fork: int | None = None  # the lowest height at which it has another block than the replica
         self.retracted: int | None = None  # it was seen to drop its blocks from here on
         self.doubted = True  # it must be asked before it counts
-        self.evicted = self.busy = False
-        self.error: XchainError | None = None
-        self.failures = 0
+        self.evicted = False
         self.strikes: list[int] = []
-        self._rest_until = 0.0
         self._inbox: deque[tuple[Json, int]] = deque()
         self._inbox_bytes, self._lock = 0, threading.Lock()
 
-    def __str__(self) -> str:
-        return self.peer.label
-
     @property
     def available(self) -> bool:
-        return not (self.evicted or self.busy) and time.monotonic() >= self._rest_until
+        return not self.evicted and super().available
 
     @property
     def known(self) -> bool:
@@ -83,16 +78,8 @@ class Source:
         return self.known and self.fork is None and (self.height or 0) > tip
 
     def failed(self, error: XchainError) -> None:
-        if str(error) != str(self.error):
-            log.warning("%s: source %s: %s", self.peer.stream, self, error)
-        self.error, self.failures = error, self.failures + 1
-        first = settings.SYNC.retry_seconds if isinstance(error, Refused) else min(settings.SYNC.retry_seconds, 0.25)
-        pause = min(first * 2 ** min(self.failures - 1, 20), settings.SYNC.longest_retry_seconds)
-        self._rest_until = time.monotonic() + max(pause, getattr(error, "retry_after", 0))
+        super().failed(error)
         self.doubted = True
-
-    def succeeded(self) -> None:
-        self.error, self.failures = None, 0
 
     def forgive(self) -> None:
         self.evicted, self.strikes, self._rest_until = False, [], 0
@@ -135,8 +122,7 @@ class Source:
         self.doubted = True
         if up:
             self.reset()
-            if isinstance(self.error, Unreachable) and not self.error.retry_after:
-                self._rest_until = 0
+            self.came_back()
 
     def _rise(self, height: int) -> None:
         if self.height is None or height > self.height:

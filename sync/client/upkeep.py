@@ -9,6 +9,7 @@ from typing import Any
 
 from django.conf import settings
 
+from sync.client.contacts import gather
 from sync.client.panel import Outvoted, Panel, Waiting
 from sync.client.source import Source
 from sync.dataset import Draft, Replica
@@ -147,7 +148,7 @@ class Upkeep:
         own, voters = draft.answer(question), [voter for voter in panel.others(primary) if voter.peer.extended]
         if len(voters) < needed:  # xchain-sync cannot confirm a repair, but without one, edited tokens would stay stale
             return not own.fixed and all(voter.known for voter in panel.others(primary))
-        claims = panel.gather(voters, lambda voter: self._replica.ask(voter.peer, question), needed)
+        claims = gather(voters, lambda voter: self._replica.ask(voter.peer, question), needed)
         with suppress(Waiting):
             panel.vote(primary, own, {v: c for v, c in claims.items() if c.mark == own.mark}, final=True)
             return True

@@ -139,6 +139,9 @@ class Reading:
     def events(self, marks: Sequence[Mark], tip: int) -> list[Json]:
         return events.build(self.store, marks, tip)
 
+    def extent(self) -> Json:
+        return {}
+
     def snapshot(self) -> Document | None:
         return snapshots.full(self._fresh())
 

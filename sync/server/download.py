@@ -14,7 +14,7 @@ from django.conf import settings
 from isal import isal_zlib
 
 from sync import documents
-from sync.dataset import Dataset
+from sync.dataset import Streamed
 from sync.records import Document
 from xchain.core.errors import XchainError
 
@@ -30,7 +30,7 @@ class Busy(Exception):
 
 
 class Download:
-    def __init__(self, dataset: Dataset, make: Callable[[Any], Document | None]) -> None:
+    def __init__(self, dataset: Streamed, make: Callable[[Any], Document | None]) -> None:
         self._headers: Future[dict[str, str] | None] = Future()
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._room = threading.Semaphore(4)  # chunks ahead of the receiver
@@ -42,7 +42,7 @@ class Download:
         """None if there is no such document."""
         return self._headers.result()
 
-    def _produce(self, dataset: Dataset, make: Callable[[Any], Document | None]) -> None:
+    def _produce(self, dataset: Streamed, make: Callable[[Any], Document | None]) -> None:
         last = b""
         try:
             with dataset.snapshot_slot() as free:

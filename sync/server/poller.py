@@ -86,7 +86,7 @@ class Poller:
             return None
         then = {mark.height: mark for mark in self._sent}
         now = {mark.height: mark for mark in reading.marks(self._sent[0].height, head.height)}
-        return min((height for height in {*then, *now} if then.get(height) != now.get(height)), default=None)
+        return min((height for height in then if then[height] != now.get(height)), default=None)
 
     def _reorg(self, reading: Reading, fork: int) -> None:
         if fork == self._sent[0].height:  # it may be deeper than the memory
@@ -143,6 +143,6 @@ class Poller:
         known = tip and row["block_height"] is not None and not row["replica_stale"]
         lag = max(tip.height - row["block_height"], 0) if tip and known else None
         row |= {"source_height": tip and tip.height, "lag_blocks": lag, "table_content_parity": None}
-        row |= {"index_map_checksum": None} if self.dataset.has_log else {}
+        row |= {"index_map_checksum": None} if self.stream.db_type == "indexer" else {}
         subscribers = [subscriber.describe(addresses) for subscriber in list(self.broadcast.subscribers)]
         return row | {"subscribers": subscribers, "extension": EXTENSION} | counts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from django.conf import settings
 
 from sync import merkle
-from sync.dataset import Log, Reading
+from sync.dataset import Log, Reading, WritableLog
 from sync.records import Json, Mark
 
 _BATCH = 1000
@@ -15,7 +15,7 @@ def _epoch_of(height: int) -> int:
     return -(-height // settings.SYNC.epoch_size)
 
 
-def _entries(log: Log, epoch: int) -> list[Mark]:
+def _entries(log: Log, epoch: int) -> Sequence[Mark]:
     size = settings.SYNC.epoch_size
     return log.entries((epoch - 1) * size + 1, epoch * size)
 
@@ -24,7 +24,7 @@ def _leaves(entries: Sequence[Mark]) -> list[str]:
     return [merkle.leaf(entry.hashes.values()) for entry in entries]
 
 
-def record(log: Log, marks: Sequence[Mark], top: int = 0) -> None:
+def record(log: WritableLog, marks: Sequence[Mark], top: int = 0) -> None:
     """`top` is the highest entry, if that is above these."""
     size, window, top = settings.SYNC.epoch_size, settings.SYNC.log_retention, max(top, marks[-1].height)
     log.add(marks)
@@ -47,7 +47,7 @@ def first_orphan(log: Log, reading: Reading) -> int:
     return orphan
 
 
-def resume(log: Log, reading: Reading, last: int) -> None:
+def resume(log: WritableLog, reading: Reading, last: int) -> None:
     """Makes up for the time that no server ran, up to block `last`. An empty log starts with the next block."""
     if not log.span():
         return

@@ -47,7 +47,8 @@ _REWARD = "source_id signing_pubkey_id 'reward_type round_reference 'amount"
 # Tables that the recorded schema lacks. A quote marks text, and the first column is unique where it ends in "!".
 _MORE = {
     "attests": "action_index! version 'request_status resolved_block",
-    "xcalls": "action_index! version 'request_status resolved_block 'result_status 'result_payload callback_action_index",
+    "xcalls": "action_index! version 'request_status resolved_block 'result_status 'result_payload "
+    "callback_action_index",
     "polls": f"action_index! 'poll_status callback_due_block {' '.join(OUTCOME)}",
     "bet_feeds": "action_index! feed_status_id closed_block terminal_block",
     "bets": "action_index! bet_status_id settled_block",

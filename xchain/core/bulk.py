@@ -105,6 +105,27 @@ def read(model: type[models.Model], bounds: tuple[int, int]) -> list[Row]:
     return list(model._default_manager.filter(pk__range=bounds).order_by("pk").values_list())
 
 
+def read_plain(model: type[models.Model], bounds: tuple[int, int]) -> Sequence[Row]:
+    """As `read`, but quicker, and as SQLite stores them: large numbers as 32 bytes, and JSON as text."""
+    table, quote = _describe(model), connection.ops.quote_name
+    names = [quote(str(field.column)) for field in table.fields]
+    query = (
+        f"SELECT {', '.join(names)} FROM {quote(model._meta.db_table)} WHERE id BETWEEN "
+        f"{bounds[0]:d} AND {bounds[1]:d} ORDER BY id"
+    )
+    connection.ensure_connection()
+    with connection.wrap_database_errors:
+        if is_sqlite():
+            return connection.connection.execute(query).fetchall()  # type: ignore[no-any-return]
+        from psycopg import Cursor
+
+        with Cursor(connection.connection) as cursor:
+            columns = list(zip(*cursor.execute(query, binary=True, prepare=False).fetchall(), strict=True))
+    for at in table.uint_columns if columns else ():
+        columns[at] = [None if value is None else sqlite_uint256(int(value)) for value in columns[at]]  # type: ignore[call-overload]
+    return list(zip(*columns, strict=True))
+
+
 def insert(model: type[models.Model], rows: Sequence[Row]) -> None:
     batch = Batch(model)
     batch.add(rows)

@@ -31,7 +31,7 @@ class Command(commands.Command):
         for chain in chosen:
             if not (urls := options["rpc"] or chain.rpc_urls):
                 raise XchainError(f"{chain} has no node; add --rpc URL")
-            source = Access(chain, urls).source()
+            source = Access(chain, urls).node_source()
             reorgs.settle(chain, source)
             checked = corrected = unanswered = block = 0
             try:

@@ -24,6 +24,7 @@ class Command(commands.Command):
         add("--yes", action="store_true", help="do not ask")
 
     def handle(self, *args: Any, **options: Any) -> None:
+        streams.as_chain(options)
         self._asks = not options["yes"]
         if options["stream"]:
             self._stream(options["stream"], options["to"])

@@ -5,9 +5,11 @@ from typing import Any
 from django.conf import settings
 
 from indexer import chains
+from indexer.access import Access
 from indexer.listening import listening
 from indexer.management import options as shared
-from sync import streams
+from sync.evm import replica
+from sync.management import options as sources
 from xchain import server
 from xchain.core import commands
 from xchain.core.errors import XchainError
@@ -26,26 +28,38 @@ class Command(commands.Command):
         shared.add_node_options(parser, required=False)
         parser.add_argument("--ws", type=commands.url("ws", "wss"), action="append", default=[], metavar="URL",
                             help="a node's WebSocket URL, to hear of new blocks at once")  # fmt: skip
-        streams.add_source_option(parser)
+        sources.add(parser)
         server.add_options(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
         with server.open_port(options["host"], options["port"]) as listener:
             urls = [self._start_demo(options)] if options["demo"] else options["rpc"]
             server.prepare()
-            accesses = chains.connect(urls, shared.choices(options, following=True), following=True)
-            if not (accesses or settings.SYNC.enabled or options["source"]):
-                raise XchainError("there is no chain to follow. Add --rpc URL, or try --demo")
+            accesses = self._chains(urls, options)
+            if not (accesses or settings.SYNC.enabled):
+                raise XchainError("there is no chain to follow. Add --rpc URL or --source URL, or try --demo")
             for access in accesses:
                 log.info("%s: following its head", access.chain)
-            with server.syncing(options["source"]), listening(accesses, options["ws"], options["workers"]):
+            with (
+                server.syncing([] if options["chain"] else options["source"], follow=True),
+                listening(accesses, options["ws"], options["workers"]),
+            ):
                 server.serve(listener)
+
+    def _chains(self, urls: list[str], options: dict[str, Any]) -> list[Access]:
+        """Options are for the chains of the URLs that are given, or without any, for all."""
+        replicas = sources.evm_replicas(options)
+        choices = chains.Choices() if replicas and not urls else shared.choices(options, following=True)
+        accesses = chains.connect(urls, choices, following=True)
+        for access in (replicas := replica.remembered()):
+            replica.warn(access)
+        return [*accesses, *replicas]
 
     def _start_demo(self, options: dict[str, Any]) -> str:
         from indexer.demo.node import start_demo
 
-        if options["rpc"] or options["ws"]:
-            raise XchainError("--demo brings its own node; leave out --rpc and --ws")
+        if options["rpc"] or options["ws"] or options["source"]:
+            raise XchainError("--demo brings its own node; leave out --rpc and --ws, and --source")
         if not settings.DEMO_HOME:
             raise XchainError("start the demo as `xchain run --demo`, which gives it a database of its own")
         url = start_demo().url

@@ -1,8 +1,5 @@
 from argparse import ArgumentParser
-from contextlib import nullcontext
 from typing import Any
-
-from django.conf import settings
 
 from xchain import server
 from xchain.core import commands
@@ -17,5 +14,5 @@ class Command(commands.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         with server.open_port(options["host"], options["port"]) as listener:
             server.prepare()
-            with server.syncing() if settings.SYNC.mode == "server" else nullcontext():
+            with server.syncing(follow=False):
                 server.serve(listener)

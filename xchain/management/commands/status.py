@@ -5,10 +5,10 @@ from typing import Any
 
 from django.conf import settings
 
-from indexer import status
 from indexer.chains import BULK_TABLES
 from sync import streams
 from sync.client.follower import describe_halt
+from sync.evm import replication
 from xchain.core import commands, indexes, schema, spans
 
 
@@ -20,8 +20,9 @@ class Command(commands.Command):
         streams.add_option(parser, "show this XChain stream alone among the streams")
 
     def handle(self, *args: Any, **options: Any) -> None:
+        streams.as_chain(options)
         schema.prepare()
-        chains, unbuilt = status.of_all(), [index.name for _, index in indexes.missing(BULK_TABLES)]
+        chains, unbuilt = replication.of_all(), [index.name for _, index in indexes.missing(BULK_TABLES)]
         rows = (
             list(map(streams.describe, streams.entries(options["stream"])))
             if settings.SYNC.enabled or options["stream"]
@@ -59,7 +60,15 @@ def _lines(chain: dict[str, Any]) -> Iterator[tuple[str, str]]:
     def blocks(pairs: list[list[int]]) -> str:
         return spans.describe(*(range(first, last + 1) for first, last in pairs)) if pairs else "none"
 
-    yield "nodes", ", ".join(chain["nodes"]) or "none"
+    if replica := chain["replica"]:
+        yield "trust", replica["trust"]
+        for source in replica["sources"]:
+            yield (
+                "source",
+                source["url"] + "".join(f"; {why}: {source[why]}" for why in ("dropped", "disputed") if source[why]),
+            )
+    else:
+        yield "nodes", ", ".join(chain["nodes"]) or "none"
     yield "head", "not seen yet" if chain["head"] is None else f"{chain['head']}, seen at {chain['head_seen_at']}"
     yield "indexed", blocks(chain["ranges"])
     yield "gaps", blocks(chain["gaps"])

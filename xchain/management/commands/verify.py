@@ -24,6 +24,7 @@ class Command(commands.Command):
         parser.add_argument("--skip-senders", action="store_true", help="do not recover senders from signatures")
 
     def handle(self, *args: Any, **options: Any) -> None:
+        streams.as_chain(options)
         chosen: list[Chain] = []
         if not options["stream"]:
             schema.prepare()

@@ -1,0 +1,55 @@
+"""The pages of an EVM stream."""
+
+import re
+from typing import Any
+
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from sync.api.base import Failure, Route, whole
+from sync.evm import pages, wire
+from sync.records import EVM
+from xchain.core import keys
+
+_NOTES = ("tokens", "contracts", "links", "abis", "signatures", "corrections")
+
+
+def _height(text: str | None, name: str, default: int) -> int:
+    return min(whole(text, name), keys.MAX_BLOCK + 1) if text else default
+
+
+def _reply(page: wire.Page) -> HttpResponse:
+    return HttpResponse(wire.pack(page), "application/zstd", headers={"X-Snapshot-Schema-Version": str(wire.VERSION)})
+
+
+class Pages(Route):
+    only, limit = ((EVM,), "Only EVM streams have pages"), "pages"
+
+    def get(self, request: Request, height: str = "0", **path: str) -> HttpResponse:
+        first, last = _height(height, "blockHeight", 0), _height(request.query_params.get("to"), "to", keys.MAX_BLOCK)
+        if (part := request.query_params.get("part", "blocks")) not in pages.PARTS:
+            raise Failure(400, f"Invalid part. Must be one of {', '.join(pages.PARTS)}")
+        with self.database.reading() as reading:
+            page = pages.page(reading.chain, part, first, last)
+        if not page:
+            raise Failure(404, f"No data available after block {first}", None)
+        return _reply(page)
+
+
+class Notes(Route):
+    only, limit = ((EVM,), "Only EVM streams have notes"), "pages"
+
+    def get(self, request: Request, kind: str, **path: str) -> HttpResponse:
+        query: Any = request.query_params
+        first, last = (
+            min(_height(query.get(n), n, d), keys.MAX_BLOCK) for n, d in (("from", 0), ("to", keys.MAX_BLOCK))
+        )
+        cursor = "[0-9a-f]{40}" if kind in ("tokens", "contracts") else "[0-7]?[0-9a-f]{1,15}"
+        for name, pattern in (("after", cursor), ("addresses", "[0-9a-f]{40}(,[0-9a-f]{40}){0,999}")):
+            if query.get(name) and not re.fullmatch(pattern, query[name]):
+                raise Failure(400, f"Invalid {name}")
+        if kind not in _NOTES:
+            raise Failure(400, f"Invalid kind. Must be one of {', '.join(_NOTES)}")
+        addresses = list(map(bytes.fromhex, query["addresses"].split(","))) if query.get("addresses") else None
+        with self.database.reading() as reading:
+            return _reply(pages.notes(reading.chain, kind, first, last, query.get("after", ""), addresses))

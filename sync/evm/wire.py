@@ -1,0 +1,212 @@
+"""Pages on the wire: MessagePack in one zstd frame. docs/evm-protocol.md describes them."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+import zstandard
+from msgspec import Meta
+
+from indexer.evm import traces
+from indexer.evm.records import Block, Header, Log, Transaction, Withdrawal
+from indexer.evm.traces import Frame
+from sync.errors import Refused
+from xchain.core import keys
+from xchain.core.errors import one_line
+
+VERSION = 1
+MAX_PAGE_BYTES = 256 * 2**20  # after decompression
+
+
+Address = Annotated[bytes, Meta(min_length=20, max_length=20)]
+Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
+Small = Annotated[int, Meta(ge=0)]
+Uint = Small | Hash  # past 2**63 - 1, 32 bytes, big-endian
+Number = Annotated[int, Meta(ge=0, le=keys.MAX_BLOCK)]
+Scalar = Annotated[bytes, Meta(max_length=32)]
+Text = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*\Z")]
+U: TypeAlias = Uint | None
+H: TypeAlias = Hash | None
+A: TypeAlias = Address | None
+B: TypeAlias = bytes | None
+_Byte = Annotated[int, Meta(ge=0, le=255)]
+_Standard = Literal[20, 721, 1155]
+
+# fmt: off
+# The fields of the records in indexer.evm.records, in order, with `extra` as JSON text.
+# Lengths matter: RLP is built from these without more checks, so a byte moved to the next field would hash the same.
+HeaderRow = tuple[
+    Number, Hash, Hash, H, A, H, H, H, B, U, U, U, Uint, B, H, B,
+    U, H, U, U, H, H,
+    U, U, bytes, str | None,
+]
+TransactionRow = tuple[
+    Hash, _Byte, Address, A, U, U, U, U, B, U, Scalar | None, Scalar | None,
+    bool | None, Uint, Uint, U, A, H,
+    U, B, U, U, U, B, U, U, B, str | None,
+]
+LogRow = tuple[Small, Small, Address, bytes, H, H, H, H]
+WithdrawalRow = tuple[Uint, Uint, Address, Uint]
+BlockRow = tuple[Small, HeaderRow, list[TransactionRow], list[LogRow], list[WithdrawalRow]]
+FrameRow = tuple[
+    Small, Annotated[int, Meta(ge=0, lt=len(traces.KINDS))], A, A, Scalar | None, Small | None, Small | None,
+    bytes, bytes, Text | None, bool,
+]
+TracesRow: TypeAlias = list[list[FrameRow]] | None
+
+TokenRow = tuple[Address, Number | None, _Standard | None, bool, bool, Text | None, Text | None, _Byte | None, U]
+ContractRow = tuple[Address, Number | None, bool]
+LinkRow = tuple[Address, Address, Literal["eip1167", "eip1967", "beacon"], Number]
+AbiRow = tuple[
+    Address, Annotated[int, Meta(ge=1, lt=2**31)], Text, Literal["verification", "sourcify", "public"], bool, str,
+    Annotated[int, Meta(ge=0, lt=2**33)],
+]
+SignatureRow = tuple[Literal[4, 32], str, Annotated[str, Meta(pattern=r"^[\w -]{0,16}\Z")]]
+CorrectionRow = tuple[Number, _Standard, Address, U, Address, Uint]
+# fmt: on
+
+
+class Page(msgspec.Struct):
+    """For blocks, headers and traces, `rows` has one entry a block, from `first` on."""
+
+    version: int
+    chain_id: str
+    first: int | None
+    next: int | str | None  # where the next page starts
+    top: Hash | None  # the hash of the last block that it is about
+    rows: list[msgspec.Raw]
+
+
+encode = msgspec.msgpack.Encoder().encode
+
+
+def pack(page: Page) -> bytes:
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(encode(page))
+
+
+def unpack(data: bytes, chain_id: int) -> Page:
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(io.BytesIO(data)) as reader:
+            plain = bytearray()
+            while len(plain) <= MAX_PAGE_BYTES and (piece := reader.read(2**20)):
+                plain += piece
+    except zstandard.ZstdError as error:
+        raise Refused(f"its page is not zstd: {one_line(error)}") from None
+    if len(plain) > MAX_PAGE_BYTES:
+        raise Refused(f"its page expands to more than {MAX_PAGE_BYTES >> 20} MiB")
+    if (version := read(plain, _Versioned).version) != VERSION:
+        raise Refused(f"its pages are of version {version}, and this release reads {VERSION}")
+    page: Page = read(plain, Page)
+    if page.chain_id != str(chain_id):
+        raise Refused(f"its page is of chain {one_line(page.chain_id, 80)}")
+    return page
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+_decoders: dict[Any, Any] = {}
+
+
+def read(data: Any, kind: Any) -> Any:
+    decoder = _decoders.get(id(kind)) or _decoders.setdefault(id(kind), msgspec.msgpack.Decoder(kind))
+    try:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise Refused(f"its page is malformed: {one_line(error, 150)}") from None
+
+
+def uint(value: Any) -> Any:
+    return int.from_bytes(value) if type(value) is bytes else value
+
+
+def _places(row: Any) -> list[int]:
+    return [at for at, kind in enumerate(row.__args__) if kind in (Uint, U)]
+
+
+_UINTS = {Header: _places(HeaderRow), Transaction: _places(TransactionRow), Withdrawal: _places(WithdrawalRow)}
+
+
+def _records(record: Any, rows: Sequence[Sequence[Any]]) -> list[Any]:
+    columns = list(zip(*rows, strict=True))
+    for at in _UINTS[record] if rows else ():
+        if bytes in map(type, columns[at]):
+            columns[at] = tuple(map(uint, columns[at]))
+    return list(map(record, *columns)) if rows else []
+
+
+def _extra(text: Any) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # or the API could not send it
+        if isinstance(value, dict):
+            return value
+    raise Refused("its page is malformed: `extra` is not a JSON object")
+
+
+def to_header(row: Sequence[Any]) -> Header:
+    header: Header = _records(Header, [row])[0]
+    header.extra = None if header.extra is None else _extra(header.extra)
+    return header
+
+
+def to_block(raw: msgspec.Raw) -> tuple[Block, bool]:
+    """The block, not yet checked, and whether the source says that it had to waive a check for it."""
+    waived, header, transaction_rows, log_rows, withdrawals = read(raw, BlockRow)
+    transactions = _records(Transaction, transaction_rows)
+    for tx in transactions:
+        tx.extra = None if tx.extra is None else _extra(tx.extra)
+    logs: list[list[Log]] = [[] for _ in transactions]
+    for position, index, address, data, *topics in log_rows:
+        if position >= len(logs):
+            raise Refused("its page is malformed: a log belongs to no transaction")
+        logs[position].append(Log(index, address, data, [topic for topic in topics if topic]))
+    return Block(to_header(header), transactions, logs, [None] * len(logs), _records(Withdrawal, withdrawals)), bool(
+        waived
+    )
+
+
+def to_frames(raw: msgspec.Raw) -> list[list[Frame]] | None:
+    if (transactions := read(raw, TracesRow)) is None:
+        return None
+    for rows in transactions:
+        depths = [row[0] for row in rows]
+        if depths[:1] != [0] or any(not 1 <= depth <= above + 1 for above, depth in pairwise(depths)):
+            raise Refused("its page is malformed: a trace is not a tree")
+    return [[Frame(*row) for row in rows] for rows in transactions]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(encode(value)).hexdigest()
+
+
+def traces_digest(transactions: Iterable[Iterable[Frame]]) -> str:
+    """Without gas and the wording of errors, in which honest nodes differ."""
+    return _digest([
+        [(f.depth, f.kind, f.sender, f.recipient, f.value, f.input, f.output, f.success) for f in frames]
+        for frames in transactions
+    ])  # fmt: skip
+
+
+def contents_digest(block: Block) -> str:
+    """For blocks with rows that no root covers. It takes what every node reports alike."""
+
+    def text(number: int | None) -> str | None:
+        return None if number is None else str(number)
+
+    header = block.header
+    return _digest([
+        (header.hash, header.parent_hash, header.miner, text(header.timestamp)),
+        [
+            (tx.hash, tx.sender, tx.recipient, text(tx.value), tx.input, tx.success, text(tx.gas_used),
+             tx.contract_address, [(log.address, log.topics, log.data) for log in logs])
+            for tx, logs in zip(block.transactions, block.logs, strict=True)
+        ],
+        [(text(w.index), text(w.validator_index), w.address, text(w.amount)) for w in block.withdrawals],
+    ])  # fmt: skip
