@@ -102,7 +102,7 @@ def main() -> None:
     for kind in ("PostgreSQL", "SQLite") if "speed" in parts else ():
         for calls, flags in (([], []), (["--calls"], []), ([], ["--core-only"])):
             bootstrap(options, kind, options.blocks, calls, flags, options.rounds)
-    for blocks in (options.blocks // 2, options.blocks * 5) if "memory" in parts else ():
+    for blocks in (options.blocks * 3 // 10, options.blocks * 3) if "memory" in parts else ():
         bootstrap(options, "SQLite", blocks, [], [], 1)
     if "latency" in parts:
         latency(options)

@@ -12,7 +12,7 @@ import zstandard
 from django.core.management import CommandError
 from websockets.sync.client import connect
 
-from indexer.models import Block, Chain, Holding, Log, Token, Trace
+from indexer.models import Block, Chain, Holding, Log, Token, Trace, Transaction
 from tests.support import databases, shared
 from tests.support.api import Api
 from tests.support.processes import XCHAIN, backfill, backfill_all, command, eventually
@@ -253,6 +253,15 @@ def test_traces_are_voted_on_and_a_source_without_any_abstains(node, serve, new_
     with pytest.raises(CommandError, match="disagree on its traces"):
         replicate(liar, honest)
     assert not Trace.objects.filter(pk=last.pk).exists()
+
+
+def test_a_price_that_does_not_follow_from_the_fees_needs_a_majority(node, serve, new_database, api):
+    liar = serve(node, "--core-only")
+    Transaction.objects.filter(pk=Transaction.objects.earliest("pk").pk).update(effective_gas_price=1)
+    honest = [serve(node, "--core-only") for _ in range(2)]
+    new_database()
+    replicate(liar, *honest)
+    assert api.all("transactions") == honest[0].api.all("transactions")
 
 
 def test_a_state_sync_that_only_one_source_has_is_outvoted(serve, new_database, spawn, api):

@@ -74,14 +74,9 @@ def changed_fields(honest, got, chain_id):
 
 def allowed(field, honest, chain_id):
     """The docs allow some only in a narrow case."""
-    profile, prices = (
-        profiles.detect(honest.header, chain_id),
-        ("transaction.gas_price", "transaction.effective_gas_price"),
-    )
     narrow = {
-        "header.extra_data": profile in ("qbft", "ibft2"),
+        "header.extra_data": profiles.detect(honest.header, chain_id) in ("qbft", "ibft2"),
         "transaction.success": any(tx.state_root for tx in honest.transactions),
-        prices[1]: profile == "arbitrum",
     }
     return field in listed() and narrow.get(field, True)
 

@@ -135,9 +135,7 @@ def _transaction(t: wire.Transaction, receipt: wire.Receipt, base_fee: int | Non
     if receipt.blob_gas_used:
         tx.blob_gas_used, tx.blob_gas_price = quantity(receipt.blob_gas_used), quantity(receipt.blob_gas_price)
     if tx.effective_gas_price is None:
-        tx.effective_gas_price = tx.gas_price
-        if tx.max_fee_per_gas is not None and base_fee is not None:
-            tx.effective_gas_price = min(tx.max_fee_per_gas, base_fee + (tx.max_priority_fee_per_gas or 0))
+        tx.effective_gas_price = price_of(tx, base_fee)
     if tx.recipient is None:
         if kind > LAST_ETHEREUM_TYPE:
             tx.recipient = data(receipt.to)  # a batch of calls names none itself
@@ -146,6 +144,13 @@ def _transaction(t: wire.Transaction, receipt: wire.Receipt, base_fee: int | Non
     elif tx.contract_address == bytes(20):
         tx.contract_address = None
     return tx
+
+
+def price_of(tx: Transaction, base_fee: int | None) -> int | None:
+    """What it pays for gas, by Ethereum's rules."""
+    if tx.max_fee_per_gas is None or base_fee is None:
+        return tx.gas_price
+    return min(tx.max_fee_per_gas, base_fee + (tx.max_priority_fee_per_gas or 0))
 
 
 def _add_typed_fields(tx: Transaction, t: wire.Transaction) -> None:

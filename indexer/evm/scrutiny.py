@@ -1,9 +1,9 @@
 """More checks, for blocks from a source that is not the operator's own node."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 
 from indexer.evm import profiles, rlp, signatures
+from indexer.evm.decoding import price_of
 from indexer.evm.profiles import Profile
 from indexer.evm.records import LAST_ETHEREUM_TYPE, Block, Check, Header, Transaction
 
@@ -11,15 +11,22 @@ _GAS_PER_BLOB = 2**17
 
 
 def faults(block: Block, chain_id: int) -> dict[Check, str]:
-    """What the roots alone leave open: senders, prices, and fields that a transaction's type does not hash."""
-    profile, found = profiles.detect(block.header, chain_id), {}
-    if fault := header_fault(block.header):
-        found[Check.HEADER] = fault
-    for index, tx in enumerate(block.transactions[: profiles.committed_count(block, profile)]):
-        if tx.type <= LAST_ETHEREUM_TYPE:
-            for check, cause in _transaction_faults(tx, block.header, profile):
-                found.setdefault(check, f"transaction {index} {cause}")
+    """What the roots alone leave open: senders, and fields that a transaction's type does not hash."""
+    found = {Check.HEADER: fault} if (fault := header_fault(block.header)) else {}
+    committed = profiles.committed_count(block, profiles.detect(block.header, chain_id))
+    for index, tx in enumerate(block.transactions[:committed]):
+        if tx.type <= LAST_ETHEREUM_TYPE and signatures.signer(tx) != tx.sender:
+            return found | {Check.TRANSACTIONS: f"transaction {index} was not signed by its sender"}
+        if tx.type <= LAST_ETHEREUM_TYPE and _has_strays(tx):
+            return found | {Check.TRANSACTIONS: f"transaction {index} has a field that is not of its type"}
     return found
+
+
+def is_plain(block: Block, chain_id: int) -> bool:
+    """False if it may have rows or prices that follow from no hash, on which sources should be compared."""
+    if block.unchecked or profiles.detect(block.header, chain_id) is Profile.POLYGON:
+        return False
+    return all(tx.type <= LAST_ETHEREUM_TYPE and _has_plain_prices(tx, block.header) for tx in block.transactions)
 
 
 def header_fault(h: Header) -> str | None:
@@ -30,23 +37,9 @@ def header_fault(h: Header) -> str | None:
     return "the header has a field in another's place" if gap or any((n or 0) >> 248 for n in numbers) else None
 
 
-def _transaction_faults(tx: Transaction, header: Header, profile: Profile) -> Iterator[tuple[Check, str]]:
-    if signatures.signer(tx) != tx.sender:
-        yield Check.TRANSACTIONS, "was not signed by its sender"
-    if _has_strays(tx):
-        yield Check.TRANSACTIONS, "has a field that is not of its type"
-    price = tx.gas_price
-    if tx.max_fee_per_gas is not None and header.base_fee_per_gas is not None:
-        price = min(tx.max_fee_per_gas, header.base_fee_per_gas + (tx.max_priority_fee_per_gas or 0))
-    if profile is not Profile.ARBITRUM and (
-        tx.effective_gas_price != price or tx.gas_price not in (price, tx.max_fee_per_gas, None)
-    ):
-        yield Check.RECEIPTS, "has a gas price that does not follow from its fees"
+def _has_plain_prices(tx: Transaction, header: Header) -> bool:
     blob_gas = len(tx.blob_hashes or b"") // 32 * _GAS_PER_BLOB
-    if profile is not Profile.OP_STACK and (
-        tx.blob_gas_used not in (None, blob_gas) or (tx.type != 3 and tx.blob_gas_price is not None)
-    ):
-        yield Check.RECEIPTS, "has blob gas that does not follow from its blobs"
+    return tx.effective_gas_price == price_of(tx, header.base_fee_per_gas) and (tx.blob_gas_used or 0) == blob_gas
 
 
 def _has_strays(tx: Transaction) -> bool:

@@ -30,9 +30,9 @@ from sync.evm import wire
 from xchain.core import bulk, keys, spans
 from xchain.core.fields import json_text, sqlite_uint256
 
-_PAGE_BYTES = 4 * 2**20  # it ends with the step that passes this
+_PAGE_BYTES = 2 * 2**20  # it ends with the step that passes this
 _PAGE_BLOCKS = 5000
-_STEP = {Block: 200, Transaction: 1200, Log: 5000}
+_STEP = {Block: 200, Transaction: 600, Log: 2500}
 _NOTES, _ABIS = 5000, 20
 
 Reader = Callable[[Chain, range], Iterator[Any]]

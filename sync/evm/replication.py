@@ -38,7 +38,7 @@ def describe(chain: Chain) -> Json:
         "trusted": ["which chain is real"],
         "pinned": [f"which chain is real after block {own.pinned_number}"],
     }
-    unvoted = ["traces, and Polygon's state-sync rows"] * (count < 2)
+    unvoted = ["traces, Polygon's state-sync rows, and prices that do not follow from the fees"] * (count < 2)
     return {
         "trust": level,
         "anchor": redact(own.anchor) if own.anchor else None,

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
-from indexer.evm import checks, profiles, scrutiny
+from indexer.evm import checks, scrutiny
 from indexer.evm.errors import Invalid
-from indexer.evm.profiles import Profile
-from indexer.evm.records import Block, Check, Header
+from indexer.evm.records import Block, Header
 from indexer.sources import BlockSource, Fetched, S
 from sync.client.contacts import gather
 from sync.evm import replication, stages, wire
@@ -88,10 +88,12 @@ class ReplicaSource(BlockSource):
             Fetched(block.header.number, self._accept(block, waived), _AS_JSON * len(row))
             for (block, waived), row in zip(decoded, page.rows, strict=True)
         ]
-        # A block that failed may have any parent hash, so it ties nothing below it.
-        if failed := [at for at, item in enumerate(fetched) if not isinstance(item.result, Block)]:
-            return fetched[:1] if failed[0] == 0 else self._checked_page(span[: failed[0]], source)
-        blocks, span = [block for block, _ in decoded], span[: len(decoded)]
+        # A block that failed may have any parent hash, so the page ends where passing and failing change places.
+        passed, run = next(groupby(fetched, lambda item: isinstance(item.result, Block)))
+        fetched = list(run)
+        if not passed:
+            return fetched
+        blocks, span = [block for block, _ in decoded[: len(fetched)]], span[: len(fetched)]
         if self.authority.decide(span[-1])[0] != blocks[-1].header.hash:
             return None
         return fetched if self._others_agree(source, span, blocks) else None
@@ -99,24 +101,16 @@ class ReplicaSource(BlockSource):
     def _accept(self, block: Block, source_waived: bool) -> Block | Invalid:
         """Only this operator's own waivers count. The source's say no more than that it may not be lying."""
         chain = self._chain
-        more = scrutiny.faults(block, chain.chain_id)
         try:
-            return checks.accept(block, chain.chain_id, chain.waived, more)
+            return checks.accept(block, chain.chain_id, chain.waived, scrutiny.faults(block, chain.chain_id))
         except checks.Failed as error:
-            # A source checks no prices, so an honest one may pass on those of an odd chain.
-            forged = (
-                Check(sum({*checks.faults(block, chain.chain_id), *more.keys() - {Check.RECEIPTS}})) & ~chain.waived
-            )
-            if source_waived or not forged:
+            if source_waived:
                 return error
             raise Lie(f"block {block.header.number}: {error.causes}") from None
 
     def _others_agree(self, source: Upstream, span: range, blocks: list[Block]) -> bool:
-        """On rows that no root covers: Polygon's state syncs, and those of blocks that failed a waived check."""
-        authority, chain_id = self.authority, self._chain.chain_id
-        if len(authority.active) < 2 or not any(
-            b.unchecked or profiles.detect(b.header, chain_id) is Profile.POLYGON for b in blocks
-        ):
+        authority = self.authority
+        if len(authority.active) < 2 or all(scrutiny.is_plain(block, self._chain.chain_id) for block in blocks):
             return True
 
         def ask(other: Upstream) -> tuple[str, ...] | None:

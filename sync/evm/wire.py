@@ -195,7 +195,7 @@ def traces_digest(transactions: Iterable[Iterable[Frame]]) -> str:
 
 
 def contents_digest(block: Block) -> str:
-    """For blocks with rows that no root covers. It takes what every node reports alike."""
+    """For blocks with more than their roots cover. It takes what every node reports alike."""
 
     def text(number: int | None) -> str | None:
         return None if number is None else str(number)
@@ -205,7 +205,8 @@ def contents_digest(block: Block) -> str:
         (header.hash, header.parent_hash, header.miner, text(header.timestamp)),
         [
             (tx.hash, tx.sender, tx.recipient, text(tx.value), tx.input, tx.success, text(tx.gas_used),
-             tx.contract_address, [(log.address, log.topics, log.data) for log in logs])
+             text(tx.effective_gas_price), text(tx.blob_gas_used or 0), tx.contract_address,
+             [(log.address, log.topics, log.data) for log in logs])
             for tx, logs in zip(block.transactions, block.logs, strict=True)
         ],
         [(text(w.index), text(w.validator_index), w.address, text(w.amount)) for w in block.withdrawals],
