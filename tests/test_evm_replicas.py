@@ -226,12 +226,16 @@ def test_a_pin_catches_a_source_that_only_claims_to_have_it(new_node, serve, new
     assert api.hashes() == node.hashes()
 
 
-def test_a_source_whose_rows_do_not_fit_its_hashes_is_dropped(node, serve, new_database, api):
+@pytest.mark.parametrize("cause", ["receipts root", "header does not hash"])
+def test_a_source_whose_rows_do_not_fit_its_hashes_is_dropped(node, serve, new_database, api, cause):
     liar = serve(node)
-    Log.objects.filter(pk=Log.objects.order_by("pk")[20].pk).update(data=b"stolen")
+    if cause == "receipts root":
+        Log.objects.filter(pk=Log.objects.order_by("pk")[20].pk).update(data=b"stolen")
+    else:
+        Block.objects.filter(number=40).update(timestamp=1)
     honest = serve(node)
     new_database()
-    with pytest.raises(CommandError, match=r"every source was caught lying.*receipts root"):
+    with pytest.raises(CommandError, match=f"every source was caught lying.*{cause}"):
         replicate(liar)
     assert not Log.objects.filter(data=b"stolen").exists()
     new_database()

@@ -157,6 +157,24 @@ def test_a_repair_needs_the_quorum(network, chain):
     assert replica.content() == before
 
 
+def test_a_repair_that_cannot_be_confirmed_holds_up_nothing_else(network):
+    old, source = (
+        network.enter_context(RecordedServer("indexer", STAGES[1])),
+        network.database().stage("indexer", STAGES[1]),
+    )
+    server, replica = network.server(source), network.database()
+    network.replicate(replica, server, old)
+    source.sql("UPDATE sends SET amount = '666'")
+    client = network.client(replica, server, old)
+    eventually(lambda: "waiting for a quorum" in (client.status()["audit_problem"] or ""), 20)
+    source.sql("INSERT INTO events (code) VALUES ('later')")
+    converges(replica, source, without=["sends"])
+    assert (replica.sql("SELECT * FROM sends WHERE amount = '666'"), bool(client.status()["audit_problem"])) == (
+        [],
+        True,
+    )
+
+
 @pytest.mark.parametrize("kind", ["indexer", "decoder"])
 @pytest.mark.parametrize("old_first", [True, False])
 def test_xchain_sync_and_xchain_vote_together(network, kind, old_first):

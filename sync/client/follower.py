@@ -174,6 +174,8 @@ class Follower:
             enough = self._panel.quorum - sum(source.known for source in self.sources)
             for source, (head, fork) in gather(doubted, lambda s: s.compare(own), enough).items():
                 source.settle(head, fork, height)
+                if fork is not None and self._suspect and self._suspect[0] is source:
+                    self._suspect = None  # that explains it
 
     def _roll_back(self, tip: Mark, keep: int) -> bool:
         if tip.height - keep > settings.SYNC.rollback_depth and self.replica.marks(
@@ -207,7 +209,8 @@ class Follower:
             if not tip and len(empty) >= self._panel.quorum:
                 if not self._schema_copied and empty[0].available:
                     with self._relying_on(empty[0], proven=True):
-                        self._schema_copied = self.replica.copy_schema(empty[0].peer) or True
+                        self.replica.copy_schema(empty[0].peer)
+                        self._schema_copied = True
                 raise Waiting("the sources have no blocks yet", harmless=True)
             raise Waiting(self._lack_of_quorum("a bootstrap"))
         # Not from a fork, which would be a rollback on one source's word.

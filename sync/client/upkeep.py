@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -26,7 +27,7 @@ _TOP_UPS = 6  # at once; one more is earned every four audit periods, which stay
 
 
 class Upkeep:
-    def __init__(self, replica: Replica, panel: Panel, wake: Any) -> None:
+    def __init__(self, replica: Replica, panel: Panel, wake: Callable[[], None]) -> None:
         self._replica, self._panel, self._wake = replica, panel, wake
         self._job: tuple[str, float, Future[Any]] | None = None
         self._credit = float(_TOP_UPS)
@@ -45,6 +46,7 @@ class Upkeep:
         self._light_at = now + settings.SYNC.audit_seconds if fresh else now
         self._rest_until, self._changed_at, self._stale, self._compare = now, now - _QUIET_SECONDS, not fresh, False
         self.problem: str | None = None
+        self._owed = False  # a repair lacked its quorum, and only a full audit shows that nothing is left
 
     def changed(self) -> None:
         self._stale, self._changed_at = True, time.monotonic()
@@ -55,12 +57,14 @@ class Upkeep:
             if self._stale:
                 self._top_up(primary, tip)
             return
-        full = time.monotonic() >= self._full_at
-        if full or self._stale or self._differences:
+        if self._differences:  # found before the source last moved
+            self._repair(primary, tip)
+        if (full := self._owed or time.monotonic() >= self._full_at) or self._stale:
             self._audited(self._replica.audit(primary.peer, full=full), full)
+            self._stale = False
         if self._differences:
             self._repair(primary, tip)
-        if self._differences:
+        if self._owed:
             raise Waiting(_UNCONFIRMED)
         if self._compare:
             self._judge(primary, *self._ask_all(primary))
@@ -97,7 +101,7 @@ class Upkeep:
             full, self._stale = now >= self._full_at, False
             self._start("full" if full else "light", partial(self._replica.audit, primary.peer, full=full))
 
-    def _start(self, kind: str, job: Any) -> None:
+    def _start(self, kind: str, job: Callable[[], Any]) -> None:
         self._job = kind, time.monotonic(), in_background(job)
         self._job[2].add_done_callback(lambda _: self._wake())
 
@@ -120,9 +124,13 @@ class Upkeep:
         now = time.monotonic()
         self._differences, self._light_at = differences, now + settings.SYNC.audit_seconds
         if full:
-            self._full_at, self._compare = now + settings.SYNC.full_audit_seconds, self._panel.quorum > 1
-        if not differences:
+            self._full_at, self._owed = now + settings.SYNC.full_audit_seconds, False
+            self._compare = self._panel.quorum > 1
+        if not (differences or self._owed):
             self.audited_at, self.problem = timestamp(), None
+
+    def _again_soon(self) -> None:
+        self._full_at = min(self._full_at, time.monotonic() + settings.SYNC.full_audit_seconds / 12)
 
     def _top_up(self, primary: Source, tip: Mark) -> None:
         began = time.monotonic()
@@ -135,11 +143,11 @@ class Upkeep:
 
     def _repair(self, primary: Source, tip: Mark) -> None:
         self._rest_until = time.monotonic() + 1  # if it fails
-        if self._replica.repair(primary.peer, tip, self._differences, partial(self._confirm, primary)):
-            self._audited(None, full=False)
-            self._rest_until = 0
-        else:
-            self.problem, self._rest_until = _UNCONFIRMED, time.monotonic() + settings.SYNC.audit_seconds
+        if not self._replica.repair(primary.peer, tip, self._differences, partial(self._confirm, primary)):
+            self.problem, self._owed = _UNCONFIRMED, True
+            self._again_soon()
+        self._audited(None, full=False)
+        self._rest_until = 0
 
     def _confirm(self, primary: Source, draft: Draft, question: Question) -> bool:
         panel, needed = self._panel, self._panel.quorum - 1
@@ -175,7 +183,7 @@ class Upkeep:
                 self._panel.vote(primary, own, claims, final=True)
                 self.compared = True
         except Waiting:
-            self._full_at = min(self._full_at, time.monotonic() + settings.SYNC.full_audit_seconds / 12)
+            self._again_soon()
         except Outvoted as verdict:
             verdict.visible = True
             raise

@@ -97,6 +97,9 @@ class Upstream(Contact):
             if fault := checks.header_fault(
                 header, profiles.detect(header, self._chain.chain_id)
             ) or scrutiny.header_fault(header):
+                page = self.page("blocks", range(header.number, header.number + 1))
+                if not (page and wire.to_block(page.rows[0])[1]):  # unless it says that it waived a check
+                    raise Lie(f"block {header.number}: {fault}")
                 hint = f"If this chain does not hash as Ethereum does, add --unchecked {self._chain.chain_id}:header"
                 raise Refused(f"block {header.number}: {fault}. {hint}")
         check_links(span.start, headers)

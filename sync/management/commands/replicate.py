@@ -1,4 +1,5 @@
 from argparse import ArgumentParser
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.conf import settings
@@ -6,6 +7,7 @@ from django.conf import settings
 from indexer.management import options as shared
 from sync import service, streams
 from sync.evm import replica
+from sync.hub import Entry
 from sync.management import options as sources
 from sync.records import EVM
 from xchain.core import commands, schema, spans, workers
@@ -39,24 +41,33 @@ class Command(commands.Command):
         ]
         if not (accesses := sources.evm_replicas(options) or known):
             raise XchainError("there is nothing to replicate. Add --source URL")
-        for access in accesses:
+
+        def copy(access: replica.ReplicaAccess) -> str:
             replica.warn(access)
             replica.replicate(access, options["workers"])
-            self.stdout.write(f"{access.chain}: has {spans.describe(*access.chain.indexed())}")
+            return f"{access.chain}: has {spans.describe(*access.chain.indexed())}"
+
+        self._each(copy, accesses)
 
     def _databases(self, options: dict[str, Any]) -> None:
         entries = streams.entries(options["stream"])
-        urls, failures = service.client_sources(options["source"]), []
+        urls = service.client_sources(options["source"])
         if not entries:
             raise XchainError("the hub lists no stream")
-        for entry in entries:
+
+        def copy(entry: Entry) -> str:
+            tip = service.new_follower(service.open_database(entry), urls).replicate()
+            return f"{entry.stream}: " + (f"at block {tip.height}" if tip else "its sources have no blocks")
+
+        self._each(copy, entries)
+
+    def _each(self, copy: Callable[[Any], str], streams: Sequence[Any]) -> None:
+        """One that fails does not hold up the others."""
+        failures = []
+        for stream in streams:
             try:
-                tip = service.new_follower(service.open_database(entry), urls).replicate()
+                self.stdout.write(copy(stream))
             except XchainError as error:
                 failures.append(str(error))
-            else:
-                self.stdout.write(
-                    f"{entry.stream}: " + (f"at block {tip.height}" if tip else "its sources have no blocks")
-                )
         if failures:
             raise XchainError("\n".join(failures))
