@@ -1,5 +1,6 @@
 """Runs the web server."""
 
+import gc
 import logging
 import os
 import signal
@@ -81,6 +82,8 @@ def serve(listener: socket.socket) -> None:
             print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}/", flush=True)
 
     connection.close()
+    gc.freeze()
+    gc.set_threshold(50_000)  # replies make many objects and few cycles
     if is_loopback(host := listener.getsockname()[0]):
         settings.ALLOWED_HOSTS.append(host)
     server = Adopting(

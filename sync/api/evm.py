@@ -1,16 +1,21 @@
 """The pages of an EVM stream."""
 
 import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from django.http import HttpResponse
 from rest_framework.request import Request
 
+from indexer.models import Chain
 from sync.api.base import Failure, Route, whole
 from sync.evm import pages, wire
+from sync.evm.dataset import Index
 from sync.records import EVM
 from xchain.core import keys
 
+_builders = ThreadPoolExecutor(2)  # so that memory does not grow with the number of replicas
 _NOTES = ("tokens", "contracts", "links", "abis", "signatures", "corrections")
 
 
@@ -18,8 +23,14 @@ def _height(text: str | None, name: str, default: int) -> int:
     return min(whole(text, name), keys.MAX_BLOCK + 1) if text else default
 
 
-def _reply(page: wire.Page) -> HttpResponse:
-    return HttpResponse(wire.pack(page), "application/zstd", headers={"X-Snapshot-Schema-Version": str(wire.VERSION)})
+def _reply(index: Index, make: Callable[[Chain], wire.Page | None]) -> HttpResponse | None:
+    def build() -> bytes | None:
+        with index.reading() as reading:
+            return wire.pack(page) if (page := make(reading.chain)) else None
+
+    if (body := _builders.submit(build).result()) is None:
+        return None
+    return HttpResponse(body, "application/zstd", headers={"X-Snapshot-Schema-Version": str(wire.VERSION)})
 
 
 class Pages(Route):
@@ -29,17 +40,15 @@ class Pages(Route):
         first, last = _height(height, "blockHeight", 0), _height(request.query_params.get("to"), "to", keys.MAX_BLOCK)
         if (part := request.query_params.get("part", "blocks")) not in pages.PARTS:
             raise Failure(400, f"Invalid part. Must be one of {', '.join(pages.PARTS)}")
-        with self.database.reading() as reading:
-            page = pages.page(reading.chain, part, first, last)
-        if not page:
+        if not (reply := _reply(self.database, lambda chain: pages.page(chain, part, first, last))):
             raise Failure(404, f"No data available after block {first}", None)
-        return _reply(page)
+        return reply
 
 
 class Notes(Route):
     only, limit = ((EVM,), "Only EVM streams have notes"), "pages"
 
-    def get(self, request: Request, kind: str, **path: str) -> HttpResponse:
+    def get(self, request: Request, kind: str, **path: str) -> HttpResponse | None:
         query: Any = request.query_params
         first, last = (
             min(_height(query.get(n), n, d), keys.MAX_BLOCK) for n, d in (("from", 0), ("to", keys.MAX_BLOCK))
@@ -51,5 +60,5 @@ class Notes(Route):
         if kind not in _NOTES:
             raise Failure(400, f"Invalid kind. Must be one of {', '.join(_NOTES)}")
         addresses = list(map(bytes.fromhex, query["addresses"].split(","))) if query.get("addresses") else None
-        with self.database.reading() as reading:
-            return _reply(pages.notes(reading.chain, kind, first, last, query.get("after", ""), addresses))
+        after = query.get("after", "")
+        return _reply(self.database, lambda chain: pages.notes(chain, kind, first, last, after, addresses))

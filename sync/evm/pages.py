@@ -30,9 +30,9 @@ from sync.evm import wire
 from xchain.core import bulk, keys, spans
 from xchain.core.fields import json_text, sqlite_uint256
 
-_PAGE_BYTES = 2 * 2**20  # it ends with the step that passes this
+_PAGE_BYTES = 4 * 2**20  # it ends with the step that passes this
 _PAGE_BLOCKS = 5000
-_STEP = {Block: 200, Transaction: 600, Log: 2500}
+_STEP_BLOCKS, _STEP_TRANSACTIONS = 250, 1000
 _NOTES, _ABIS = 5000, 20
 
 Reader = Callable[[Chain, range], Iterator[Any]]
@@ -91,16 +91,29 @@ PARTS: dict[str, tuple[str, Reader]] = {
 }
 
 
+def _steps(chain: Chain, span: range, *, by_transactions: bool) -> Iterator[range]:
+    """Parts that are small enough to read at once."""
+    while span:
+        step, held = span[:_STEP_BLOCKS], 0
+        counts = Block.objects.filter(pk__range=chain.bounds(step.start, step[-1])).order_by("pk")
+        for number, count in counts.values_list("number", "transaction_count") if by_transactions else ():
+            if (held := held + count) >= _STEP_TRANSACTIONS and number != step[-1]:
+                yield range(step.start, number + 1)
+                step, held = range(number + 1, step.stop), 0
+        yield step
+        span = span[_STEP_BLOCKS:]
+
+
 def page(chain: Chain, part: str, first: int, last: int) -> wire.Page | None:
     """It starts at the first such block that is indexed, and has no gap."""
     stage, read = PARTS[part]
     if not (held := spans.intersect(chain.indexed(stage), [range(first, min(last, keys.MAX_BLOCK) + 1)])):
         return None
-    left, rows, size = held[0][:_PAGE_BLOCKS], list[msgspec.Raw](), 0
-    while left and size < _PAGE_BYTES:
-        step = left[:1024] if part == "headers" else store.leading_part(chain, left, _STEP)
+    rows, size = list[msgspec.Raw](), 0
+    for step in _steps(chain, held[0][:_PAGE_BLOCKS], by_transactions=part != "headers"):
         rows += (added := [msgspec.Raw(wire.encode(row)) for row in read(chain, step)])
-        left, size = left[len(step) :], size + sum(map(len, added))
+        if (size := size + sum(map(len, added))) >= _PAGE_BYTES:
+            break
     end = held[0].start + len(rows)
     following = next((span.start for span in spans.without(held, [range(end)])), None)
     return wire.Page(wire.VERSION, str(chain.chain_id), held[0].start, following, store.hash_at(chain, end - 1), rows)

@@ -117,13 +117,13 @@ def read_plain(model: type[models.Model], bounds: tuple[int, int]) -> Sequence[R
     with connection.wrap_database_errors:
         if is_sqlite():
             return connection.connection.execute(query).fetchall()  # type: ignore[no-any-return]
-        from psycopg import Cursor
+        from psycopg import Cursor, postgres, pq
 
         with Cursor(connection.connection) as cursor:
-            columns = list(zip(*cursor.execute(query, binary=True, prepare=False).fetchall(), strict=True))
-    for at in table.uint_columns if columns else ():
-        columns[at] = [None if value is None else sqlite_uint256(int(value)) for value in columns[at]]  # type: ignore[call-overload]
-    return list(zip(*columns, strict=True))
+            # Read as integers: making a Decimal of each would take most of the time.
+            whole = cursor.adapters.get_loader(postgres.types["int8"].oid, pq.Format.TEXT)
+            cursor.adapters.register_loader("numeric", whole)  # type: ignore[arg-type]
+            return _narrowed(cursor.execute(query, prepare=False).fetchall(), table.uint_columns)
 
 
 def insert(model: type[models.Model], rows: Sequence[Row]) -> None:
