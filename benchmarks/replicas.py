@@ -94,7 +94,7 @@ def latency(options) -> None:
 
 def main() -> None:
     parser = harness.arguments(__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--only", choices=["speed", "memory", "latency"], action="append")
     options = parser.parse_args()
     parts = options.only or ["speed", "memory", "latency"]

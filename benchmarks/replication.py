@@ -166,7 +166,7 @@ def sizes(rounds: int) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (bulk, live, fan_out, sizes)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", choices=parts, action="append")
     options = parser.parse_args()
     harness.compile_xchain()

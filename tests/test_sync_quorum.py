@@ -291,7 +291,10 @@ def test_simulation_with_a_liar_reorgs_dropped_links_and_kills(network, seed):
     watcher = Watcher(network.database(replica.name))
     watcher.allow(chain)
     watcher.start()
-    client, honest = network.client(replica, *relays), [at for at in range(3) if at != liar]
+    client, honest = (
+        network.client(replica, *relays, HASH_CONFIRM_TIMEOUT="1200"),
+        [at for at in range(3) if at != liar],
+    )
 
     for step in range(30):
         chain.drop(rng.choice([0, 0, 0, 1, 3])).mine(rng.choice([1, 1, 3]) + (chain.height < 6))

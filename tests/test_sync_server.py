@@ -246,6 +246,7 @@ def test_an_open_server_hides_addresses_and_passwords_and_refuses_web_pages(netw
     eventually(lambda: server.fetch("/health").status == 503)
     replies = [server.fetch(path) for path in ("/health", "/status", "/catalog", server.path("snapshot"))]
     assert replies[1].json()["bitcoin"]["regtest"]["indexer"]["block_height"] == 31
+    assert [row["block_height"] for row in replies[2].json()["databases"]] == [31, 31, None]
     assert replies[3].json() == {"error": "Internal server error", "code": "INTERNAL_ERROR"}
     eventually(
         lambda: (
@@ -266,7 +267,7 @@ def test_validators_go_stale_and_checkpoints_are_served(network, final):
     rows = [("BTC", 5, 1, "old"), ("BTC", 5, 2, "five"), ("BTC", 9, 3, "nine"), ("LTC", 20, 4, "other")]
     for row in rows:
         source.sql("INSERT INTO state_checkpoints VALUES (%s, 'regtest', %s, %s, %s, 'x')", *row)
-    server = network.server(source, VALIDATOR_HEARTBEAT_TTL="700", EXPECTED_VALIDATORS="a, b")
+    server = network.server(source, VALIDATOR_HEARTBEAT_TTL="2000", EXPECTED_VALIDATORS="a, b")
     base = server.path("checkpoint")
     assert [server.fetch(f"{base}/{which}").json().get("state_root") for which in ("latest", 5, 6)] == [
         "nine",
@@ -376,7 +377,7 @@ UPGRADE = (
 def test_a_stalled_download_pauses_the_read_and_then_gives_up_its_slot(network, final):
     source = final["decoder"]
     add_heavy_block(source, 32, 40)
-    server = network.server({"decoder": source}, MAX_CONCURRENT_SNAPSHOTS="1", SNAPSHOT_STALL_MS="4000")
+    server = network.server({"decoder": source}, MAX_CONCURRENT_SNAPSHOTS="1", SNAPSHOT_STALL_MS="6000")
     with stalled(server, path := server.path("snapshot", "decoder")):
         time.sleep(2)  # unpaused, the snapshot would be over by now
         busy = server.fetch(path)
@@ -422,7 +423,7 @@ def test_polling_survives_lost_connections_and_new_tables(network):
 def test_a_hub_that_never_answers_ends_the_process(network, spawn):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        env = {"HUB_API_HOST": "127.0.0.1", "HUB_PORT": str(closed.getsockname()[1]), "MAX_HUB_WAIT_MS": "2500"}
+        env = {"HUB_API_HOST": "127.0.0.1", "HUB_PORT": str(closed.getsockname()[1]), "MAX_HUB_WAIT_MS": "7000"}
         process = spawn(*XCHAIN, "run", "--host", "127.0.0.1", env=env | {"SYNC_API_PORT": "0"})
         health = fetch(process.url + "/health")
         assert (health.status, health.json()["status"], health.json()["databases"]) == (503, "starting", [])

@@ -10,13 +10,19 @@ from rest_framework.request import Request
 
 from sync import service
 from sync.api.base import Failure, Route, nested, reply, stamped
-from sync.records import EVM, Json, is_height, timestamp
+from sync.records import EVM, Json, Stream, is_height, timestamp
 from sync.server.poller import Poller
 from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
 
 _CATALOG_SECONDS = 30
+
+
+def _away(stream: Stream, error: XchainError) -> Json:
+    """One database that is away must not hide the others."""
+    log.error("%s: %s", stream, error)
+    return {"block_height": None, "error": "The database does not answer."}
 
 
 class Status(Route):
@@ -31,9 +37,8 @@ class Status(Route):
         for stream in service.current.databases:
             try:
                 rows[stream] = service.current.status(stream, addresses=addresses)
-            except XchainError as error:  # one database that is away must not hide the others
-                log.error("%s: %s", stream, error)
-                rows[stream] = {"block_height": None, "error": "The database does not answer."}
+            except XchainError as error:
+                rows[stream] = _away(stream, error)
         return stamped(nested(rows))
 
 
@@ -45,12 +50,14 @@ class Catalog(Route):
         until, body = Catalog._cached
         databases = service.current.databases
         if time.monotonic() >= until or len(body["databases"]) != len(databases):
-            rows = []
+            rows: list[Json] = []
             for stream, database in databases.items():
-                with database.reading() as reading:
-                    rows.append(
-                        {"coin": stream.chain, "network": stream.network, "dbType": stream.db_type} | reading.sizes()
-                    )
+                rows.append({"coin": stream.chain, "network": stream.network, "dbType": stream.db_type})
+                try:
+                    with database.reading() as reading:
+                        rows[-1] |= reading.sizes()
+                except XchainError as error:
+                    rows[-1] |= _away(stream, error)
             body = {"generated_at": timestamp(), "databases": rows}
             Catalog._cached = (time.monotonic() + _CATALOG_SECONDS, body)
         return reply(body)

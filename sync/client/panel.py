@@ -42,7 +42,7 @@ class Panel:
             min(settings.SYNC.quorum or len(sources) // 2 + 1, len(sources)) if settings.SYNC.compare_sources else 1
         )
         self.agreeing: int | None = None
-        self._split_since: float | None = None
+        self._split: tuple[object, float] | None = None  # a disagreement, and since when it has stood
         self._alerts: dict[str, None] = {}
 
     @property
@@ -83,7 +83,7 @@ class Panel:
             source: found for source, claim in claims.items() if (found := own.differences(claim, changing=final))
         }
         if len(agreeing) + 1 >= self.quorum:
-            self.agreeing, self._split_since = len(agreeing) + 1, None
+            self.agreeing, self._split = len(agreeing) + 1, None
             for source, differences in dissent.items():
                 self.strike(source, height, differences)
             return
@@ -104,11 +104,12 @@ class Panel:
         self, primary: Source, height: int, differences: list[Json], winner: Source | None, *, forked: bool
     ) -> None:
         if forked:  # honest sources pass through a reorg at different moments
-            self._split_since = self._split_since or time.monotonic()
-            if time.monotonic() - self._split_since < settings.SYNC.confirm_seconds:
+            if not self._split or self._split[0] != (height, differences):
+                self._split = (height, differences), time.monotonic()
+            if time.monotonic() - self._split[1] < settings.SYNC.confirm_seconds:
                 return
         if winner:
-            self._split_since = None
+            self._split = None
             if not forked:
                 self._evict(primary)
             raise Outvoted(winner)
@@ -134,7 +135,7 @@ class Panel:
             raise Waiting(cause, harmless=len(level) >= self.quorum > offering)
 
     def calm(self) -> None:
-        self._split_since = None
+        self._split = None
 
     def rollback_target(self, primary: Source | None, tip: int) -> int | None:
         """The highest block above which a quorum has dropped the replica's. A source that merely lags has no say."""
