@@ -100,7 +100,7 @@ def main() -> None:
     parts = options.only or ["speed", "memory", "latency"]
     harness.compile_xchain()
     for kind in ("PostgreSQL", "SQLite") if "speed" in parts else ():
-        for calls, flags in (([], []), (["--calls"], []), ([], ["--core-only"])):
+        for calls, flags in (([], []), (["--calls"], [])):
             bootstrap(options, kind, options.blocks, calls, flags, options.rounds)
     for blocks in (options.blocks * 3 // 10, options.blocks * 3) if "memory" in parts else ():
         bootstrap(options, "SQLite", blocks, [], [], 1)

@@ -409,6 +409,27 @@ def test_large_events_arrive_whatever_the_payload_limit(network):
     assert ["message too big" in client.process.output for client in clients] == [False, True]
 
 
+def test_a_snapshot_over_512_mib_arrives(network):
+    source, replica = network.database().stage("decoder", STAGES[4]), network.database()
+    source.sql("UPDATE transactions SET data = REPEAT(CHAR(1), 1700000)")  # six bytes each in JSON
+    assert source.value("SELECT COUNT(*) FROM transactions") * 1_700_000 * 6 > 512 * 2**20
+    network.replicate({"decoder": replica}, network.server({"decoder": source}))
+    assert replica.value("SELECT COUNT(*) FROM transactions WHERE data = REPEAT(CHAR(1), 1700000)") == 56
+
+
+def test_a_fork_that_xchain_sync_does_not_announce_is_found(network, old):
+    source, replica = old(4), network.database()
+    client = network.client(replica, source)
+    client.reaches(31)
+
+    def fork(path, body):
+        for row in body.get("tables", {}).get("transactions", ()) if "skip_lookups" in path else ():
+            row["tx_hash_id"] = 1 if row["block_index"] == 31 else row["tx_hash_id"]
+
+    source.edit = fork
+    client.process.says("rolled back from block 31 to 30", 20)
+
+
 def test_all_of_the_large_database_verifies_and_survives_kills(network, spawn):
     network.name = "mainnet"
     source = network.database().restore(gzip.decompress(shared.path("xchain/large/base.sql.gz").read_bytes()))

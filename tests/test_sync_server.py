@@ -3,9 +3,12 @@
 import json
 import os
 import socket
+import threading
 import time
+from contextlib import suppress
 
 import pytest
+import urllib3
 from websockets.exceptions import ConnectionClosed, InvalidMessage, InvalidStatus
 from websockets.sync.client import connect
 
@@ -418,6 +421,22 @@ def test_polling_survives_lost_connections_and_new_tables(network):
         data = json.loads(subscription.recv(10))["data"]
     assert (data["mints"][0]["extra"], len(data["sleeps"])) == (7, 1)
     assert source.value("SELECT MAX(block_index) FROM sync_meta") == 4
+
+
+def test_it_stops_cleanly_with_subscribers_and_requests_in_flight(network, final):
+    server = network.server(final)
+
+    def ask_on():
+        with suppress(urllib3.exceptions.HTTPError):
+            while True:
+                server.fetch("/status")
+
+    with connect(server.socket_url()):
+        for _ in range(6):
+            threading.Thread(target=ask_on, daemon=True).start()
+        time.sleep(0.5)
+        server.process.terminate()
+        assert server.process.finish(30).returncode == 0
 
 
 def test_a_hub_that_never_answers_ends_the_process(network, spawn):

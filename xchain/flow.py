@@ -1,12 +1,16 @@
 """Daphne, made to wait for slow readers."""
 
 import asyncio
+import os
+import threading
 from typing import Any
 
 from daphne.server import Server
 from django.conf import settings
 
 from xchain.core.sockets import EXTENSION, Link
+
+_DRAIN_SECONDS, _EXIT_SECONDS = 2, 15
 
 
 class _Gate(asyncio.Event):
@@ -21,6 +25,18 @@ class PacedServer(Server):  # type: ignore[misc]
         if scope["type"] == "websocket":
             scope["extensions"] = {EXTENSION: Link(protocol)}
         return super().create_application(protocol, scope)
+
+    def run(self) -> None:
+        """Daphne stops its loop under requests in flight, whose threads would then keep the process for good."""
+        super().run()
+        loop = asyncio.get_event_loop()
+        if tasks := asyncio.all_tasks(loop):
+            for task in tasks:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(tasks, timeout=_DRAIN_SECONDS))
+        last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [1])  # for one in a query that does not end
+        last_resort.daemon = True
+        last_resort.start()
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
         if message["type"] == "http.response.body" and protocol.channel and not protocol.finished:

@@ -83,7 +83,6 @@ def serve(listener: socket.socket) -> None:
 
     connection.close()
     gc.freeze()
-    gc.set_threshold(50_000)  # replies make many objects and few cycles
     if is_loopback(host := listener.getsockname()[0]):
         settings.ALLOWED_HOSTS.append(host)
     server = Adopting(

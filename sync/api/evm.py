@@ -1,11 +1,11 @@
 """The pages of an EVM stream."""
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import StreamingHttpResponse
 from rest_framework.request import Request
 
 from indexer.models import Chain
@@ -23,20 +23,26 @@ def _height(text: str | None, name: str, default: int) -> int:
     return min(whole(text, name), keys.MAX_BLOCK + 1) if text else default
 
 
-def _reply(index: Index, make: Callable[[Chain], wire.Page | None]) -> HttpResponse | None:
+def _reply(index: Index, make: Callable[[Chain], wire.Page | None]) -> StreamingHttpResponse | None:
     def build() -> bytes | None:
         with index.reading() as reading:
             return wire.pack(page) if (page := make(reading.chain)) else None
 
     if (body := _builders.submit(build).result()) is None:
         return None
-    return HttpResponse(body, "application/zstd", headers={"X-Snapshot-Schema-Version": str(wire.VERSION)})
+    headers = {"X-Snapshot-Schema-Version": str(wire.VERSION), "Content-Length": str(len(body))}
+    return StreamingHttpResponse(_once(body), "application/zstd", headers=headers)
+
+
+async def _once(body: bytes) -> AsyncIterator[bytes]:
+    """A response lives on in a reference cycle until a collection, and a plain one would keep its body that long."""
+    yield body
 
 
 class Pages(Route):
     only, limit = ((EVM,), "Only EVM streams have pages"), "pages"
 
-    def get(self, request: Request, height: str = "0", **path: str) -> HttpResponse:
+    def get(self, request: Request, height: str = "0", **path: str) -> StreamingHttpResponse:
         first, last = _height(height, "blockHeight", 0), _height(request.query_params.get("to"), "to", keys.MAX_BLOCK)
         if (part := request.query_params.get("part", "blocks")) not in pages.PARTS:
             raise Failure(400, f"Invalid part. Must be one of {', '.join(pages.PARTS)}")
@@ -48,7 +54,7 @@ class Pages(Route):
 class Notes(Route):
     only, limit = ((EVM,), "Only EVM streams have notes"), "pages"
 
-    def get(self, request: Request, kind: str, **path: str) -> HttpResponse | None:
+    def get(self, request: Request, kind: str, **path: str) -> StreamingHttpResponse | None:
         query: Any = request.query_params
         first, last = (
             min(_height(query.get(n), n, d), keys.MAX_BLOCK) for n, d in (("from", 0), ("to", keys.MAX_BLOCK))
