@@ -28,6 +28,8 @@ _ROUTES: dict[str, View] = {
 }
 
 urlpatterns = [
-    re_path(rf"^chains/(?P<chain_id>[0-9]{{1,77}})/{route.replace('<', '(?P<').replace('>', '>[^/]+)')}/?$", view)
+    re_path(
+        rf"^api/v1/chains/(?P<chain_id>[0-9]{{1,77}})/{route.replace('<', '(?P<').replace('>', '>[^/]+)')}/?$", view
+    )
     for route, view in _ROUTES.items()
 ]

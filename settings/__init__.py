@@ -7,6 +7,11 @@ from settings import environment as env
 from settings.sync import Sync
 
 env.read_file()
+
+from settings.api import *  # noqa: E402, F403
+from settings.api import API_APPS, API_MIDDLEWARE  # noqa: E402
+from settings.search import *  # noqa: E402, F403
+
 HOME = env.home()
 SECRET_KEY = env.secret_key(HOME)
 DATABASES = {"default": env.database(HOME)}
@@ -16,7 +21,7 @@ API_KEY = env.text("SYNC_API_KEY")
 PUBLIC = env.switch("XCHAIN_PUBLIC")
 SYNC = Sync()
 DEFAULT_HOST = "0.0.0.0" if env.text("HUB_API_HOST") else "127.0.0.1"
-UNSUPPORTED = [name for name in ("CELERY_BROKER_URL", "SEARCH_URL") if env.text(name)] + SYNC.idle
+UNSUPPORTED = SYNC.idle
 
 # Only an open, private server has something to lose to a web page that points its own name at loopback.
 _hosts = env.listed("XCHAIN_ALLOWED_HOSTS") or (["*"] if API_KEY or PUBLIC else [])
@@ -53,7 +58,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
-    "rest_framework.authtoken",
+    *API_APPS,
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -64,6 +69,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    *API_MIDDLEWARE,
 ]
 TEMPLATES = [
     {
@@ -78,18 +84,6 @@ TEMPLATES = [
         },
     }
 ]
-REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": [
-        "xchain.core.access.KeyAuthentication",
-        "rest_framework.authentication.TokenAuthentication",
-        "rest_framework.authentication.SessionAuthentication",
-    ],
-    "DEFAULT_PERMISSION_CLASSES": ["xchain.core.access.MayRead"],
-    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
-    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "EXCEPTION_HANDLER": "xchain.core.replies.api_error",
-    "URL_FORMAT_OVERRIDE": None,
-}
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
 ]

@@ -1,6 +1,7 @@
 """The routes about the server itself."""
 
 from django.db import Error
+from django.urls import path, re_path
 from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -34,3 +35,6 @@ def index(request: Request) -> Response:
     }
     streams = {"status": link("/status"), "catalog": link("/catalog")}
     return Response({"health": link("/health"), "admin": link("/admin/"), "chains": chains} | streams)
+
+
+urlpatterns = [path("", index), re_path(r"^health/?$", health)]

@@ -1,5 +1,5 @@
 from django.contrib import admin
-from django.urls import include, path, re_path
+from django.urls import include, path
 
 from xchain import health
 
@@ -7,9 +7,8 @@ admin.autodiscover()
 admin.site.site_header = admin.site.site_title = "xchain"
 
 urlpatterns = [
-    path("", health.index),
-    re_path(r"^health/?$", health.health),
-    path("api/v1/", include("explorer_api.urls")),
+    *health.urlpatterns,
+    path("", include("explorer_api.urls")),
     path("", include("sync.api.urls")),
     path("admin/", admin.site.urls),
 ]
