@@ -29,6 +29,7 @@ class Stage(ABC):
     parallel = False  # whether several of its jobs may run at once
     in_order = False  # whether it can only go on from where it stopped
     from_start = False  # whether it needs the blocks below those asked for
+    optional = False  # whether the index is well without it, so that its failure is no fault of the chain
     job_rows: Mapping[type[BlockRow], int]  # a job ends at the block in which a table reaches this many
     block_tables: tuple[type[BlockRow], ...] = ()  # emptied by key range
     other_bulk_tables: tuple[type[models.Model], ...] = ()
@@ -62,6 +63,11 @@ class Stage(ABC):
         """Forget block `first` and all above it. The caller holds every lock, and trims the progress."""
         for model in self.block_tables:
             model._default_manager.filter(pk__range=chain.bounds(first)).delete()
+
+    def check_generation(self, chain: Chain) -> None:
+        """Raise Overtaken now, not after the work. Under the stage's lock, no block can go from here on."""
+        if not Chain.objects.filter(pk=chain.pk, generation=chain.generation).exists():
+            raise store.Overtaken
 
     @contextmanager
     def committing(self, chain: Chain, span: range | None = None) -> Iterator[None]:
