@@ -1,15 +1,18 @@
 """Indexes one span of one chain, and says whether all of it is there."""
 
+import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 
+from django.conf import settings
 from django.db import Error, connection
 
 from indexer import chains, reorgs, stages
 from indexer.access import Access
 from indexer.failures import Failures
 from indexer.history import MOST_FAILING, History
+from indexer.jobs.lanes import Lanes
 from indexer.models import CORE_TABLES, Chain
 from indexer.stages.base import Stage
 from indexer.stages.runner import Runner
@@ -17,9 +20,13 @@ from xchain.core import indexes, spans, workers
 from xchain.core.errors import XchainError
 from xchain.core.progress import progress
 
+log = logging.getLogger(__name__)
+
 
 def backfill(access: Access, first: int | None, last: int | None, chosen: Sequence[Stage], count: int | None) -> range:
     """Returns the span, which by default runs from the node's earliest block to its head; raises if any is missing."""
+    if settings.BROKER_URL and not Lanes(access.chain.chain_id).slots:
+        log.warning("no worker is running, so this process does the jobs until one is; start `xchain worker`")
     chain = access.chain
     history = History(access, Failures(chain, retry_parked=False), count=count)
     runner = Runner(access, chosen, count=count)

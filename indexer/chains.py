@@ -62,7 +62,8 @@ def connect(urls: Sequence[str], choices: Choices, *, following: bool) -> list[A
         raise XchainError(f"these URLs serve chains {' and '.join(map(str, ids))}; backfill takes one at a time")
     # With one chain, a silent URL is a stand-by for it. It is asked for its chain id before any use.
     urls_of = {id: [url for url in urls if served.get(url, ids[0] if len(ids) == 1 else None) == id] for id in ids}
-    chosen = ids if urls else [chain.chain_id for chain in Chain.objects.all()]
+    known = [chain.chain_id for chain in Chain.objects.all()]
+    chosen = ids if urls else [id for id in known if id in (choices.expected or known)]
     if strays := set(choices.unchecked) - set(chosen):
         raise XchainError(f"--unchecked names chain {min(strays)}, which none of the URLs serves")
     with exclusive("chains"), writing():
@@ -115,6 +116,7 @@ def remember(chain_id: int, found: Mapping[str, Identity], urls: list[str], choi
         if len(everyone) >= keys.MAX_CHAINS:
             raise XchainError(f"chain {chain_id}: a database holds at most {keys.MAX_CHAINS} chains")
         chain = Chain(ordinal=max((other.ordinal for other in everyone), default=-1) + 1, chain_id=chain_id)
+    before = _options(chain)
     for url, identity in found.items():
         if difference := Identity(chain_id, chain.genesis_hash).difference(identity):
             raise WrongChain(
@@ -134,8 +136,13 @@ def remember(chain_id: int, found: Mapping[str, Identity], urls: list[str], choi
             setattr(chain, name, value)
     if following and chain.start is None:
         chain.start = 0
+    chain.term += before != _options(chain)  # its leader starts again, with these
     chain.save()
     return chain
+
+
+def _options(chain: Chain) -> list[object]:
+    return [chain.rpc_urls, chain.unchecked, chain.reorg_limit, chain.rate_limit, chain.start, chain.skipped]
 
 
 def note_head(chain: Chain, head: Header) -> None:
@@ -145,7 +152,9 @@ def note_head(chain: Chain, head: Header) -> None:
         profile = Profile(chain.profile)  # not every block of a chain shows its kind
     if (chain.head, chain.profile) != (head.number, profile):
         with writing():
-            Chain.objects.filter(pk=chain.pk).update(head=head.number, head_seen_at=timezone.now(), profile=profile)
+            Chain.objects.filter(pk=chain.pk).update(
+                head=head.number, head_time=min(head.timestamp, 2**63 - 1), head_seen_at=timezone.now(), profile=profile
+            )
         chain.head, chain.profile = head.number, profile
 
 

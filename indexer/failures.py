@@ -10,7 +10,7 @@ from typing import NamedTuple
 from indexer.evm.errors import Invalid
 from indexer.ingest import Outcome
 from indexer.models import Chain
-from xchain.core import retry, spans
+from xchain.core import metrics, retry, spans
 from xchain.core.database import writing
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,14 @@ class Failures:
         with self._lock:
             return {n: failing.due for n, failing in self._blocks.items() if any(n in span for span in missing)}
 
+    def resting(self) -> list[range]:
+        """The failing blocks that are not due."""
+        with self._lock:
+            return spans.of([n for n, failing in self._blocks.items() if failing.due > time.monotonic()])
+
     def record(self, outcome: Outcome) -> None:
+        for name in {type(error).__name__ for error in outcome.failed.values()}:
+            metrics.count("errors", chain=self._chain.chain_id, type=name)
         alike: dict[tuple[str, _Failing], list[int]] = defaultdict(list)
         # Blocks that failed together are due together, so that one request retries them.
         due = {tries: time.monotonic() + retry.delay(tries) for tries in range(1, retry.TRIES + 1)}
@@ -53,6 +60,8 @@ class Failures:
                 failing = _Failing(tries + 1, failed_checks + isinstance(error, Invalid), math.inf)
                 if not failing.parked or self._retry_parked:
                     failing = failing._replace(due=due[retry.TRIES if failing.parked else failing.tries])
+                if failing.due < math.inf:
+                    metrics.count("retries", chain=self._chain.chain_id, of="block")
                 self._blocks[number] = failing
                 alike[str(error), failing].append(number)
         for (cause, failing), numbers in alike.items():

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -10,12 +11,13 @@ from functools import partial
 from django.conf import settings
 from django.db import Error, connection
 
-from indexer import chains, reorgs, stages, store
+from indexer import chains, stages, store
 from indexer.access import Access
 from indexer.failures import Failures
 from indexer.history import History
-from indexer.ingest import ingest
+from indexer.jobs import crew_type
 from indexer.models import Chain
+from indexer.polling import WINDOW, Poll
 from indexer.stages.runner import Runner
 from xchain.core import keys, retry, spans
 from xchain.core.database import writing
@@ -24,7 +26,6 @@ from xchain.core.progress import progress
 
 log = logging.getLogger(__name__)
 
-_WINDOW = 64  # blocks; from further behind, the head jumps and leaves a gap to history
 _STALLED_POLLS = 15  # without a new block, before another URL is asked
 _SETTLE_SECONDS = 60
 
@@ -33,17 +34,19 @@ class Follower:
     def __init__(self, access: Access, stop: threading.Event, workers: int | None = None, alone: bool = False) -> None:
         """A replica that is `alone` in its process may take the terminal for a progress bar."""
         self.chain, self._stop = copy.copy(access.chain), stop
-        self._source = access.source(tries=3, urgent=True)  # then the next poll tries
+        source = access.head_source()
+        self._crew = crew_type()(access, self.chain, source)
         self._failures = Failures(access.chain, retry_parked=True)
         self._history = History(access, self._failures, count=workers, stop=stop)
         self._runner = Runner(access, stages.chosen(access.chain.skipped), count=workers, stop=stop)
         self._upkeep = access.upkeep()
         self._new_head, self._new_history, self._new_blocks = (threading.Event() for _ in range(3))
-        self._listeners = access.listeners(self._source, self.wake)
+        self._listeners = access.listeners(source, self.wake)
         self._filling = False
         self._history_end = 0  # history stays below this block
         self._start: int | None = self.chain.start or None
-        self._settled_at = self._idle_polls = 0.0
+        self._settled_at = -math.inf
+        self._idle_polls = self._route = 0
         self._errors = {"head": self.chain.error, "history": "", "stages": ""}
         self._alone = alone
         self._told = threading.Lock()
@@ -66,42 +69,21 @@ class Follower:
         ]
 
     def poll(self) -> None:
-        """Compare tips, unwind if need be, and index what is new."""
-        chain, source = self.chain, self._source
-        store.refresh(chain)
-        head = source.head()
-        self._idle_polls = self._idle_polls + 1 if chain.head is not None and head.number <= chain.head else 0
-        if self._idle_polls >= _STALLED_POLLS:
-            self._idle_polls = 0
-            source.fail_over()
-        chains.note_head(chain, head)
-        tip = self._tip()
-        in_line = 0 < head.number - tip <= _WINDOW or store.hash_at(chain, head.number) == head.hash
-        if not in_line or time.monotonic() - self._settled_at > _SETTLE_SECONDS or not self._settled_at:
-            source.still_right("head")
-            reorgs.settle(chain, source)
-            self._settled_at, tip = time.monotonic(), self._tip()
-        first = max(tip + 1 if head.number - tip <= _WINDOW else head.number, chain.start or 0)
-        if tip < 0:
-            first = max(first, head.number)  # the node may lack older blocks, which history finds out
-        new = range(first, head.number + 1)
-        waiting = [number for number, due in self._failures.within([new]).items() if due > time.monotonic()]
-        for span in spans.without(source.within(new) if new else [], spans.of(waiting)):
-            outcome = ingest(chain, source, span, history=False)
-            generation = chain.generation
-            if outcome.forked:
-                reorgs.settle(chain, source)
-            if generation != chain.generation:
-                self.wake()  # it was a reorg, not a bad block
-                return
+        job = Poll(self._route, time.monotonic() - self._settled_at > _SETTLE_SECONDS, self._failures.resting())
+        self._route += 1  # after a failure, the next URL is asked
+        polled = self._crew.call(job)
+        self._idle_polls = 0 if polled.moved else self._idle_polls + 1
+        self._route = polled.route + (not polled.moved and self._idle_polls % _STALLED_POLLS == 0)
+        if polled.settled:
+            self._settled_at = time.monotonic()
+        for outcome in polled.outcomes:
             self._failures.record(outcome)
-        self._history_end = min(max(first, self._tip() + 1), head.number + 1)
+        if polled.history_end is None:
+            self.wake()
+            return
+        self._history_end = polled.history_end
         self._new_history.set()
         self._new_blocks.set()
-
-    def _tip(self) -> int:
-        indexed = self.chain.indexed()
-        return indexed[-1][-1] if indexed else -1
 
     def _fill(self) -> None:
         if not self._history_end:
@@ -113,7 +95,7 @@ class Follower:
             self._start = chains.earliest(self.chain, source, self._history_end)
         start = self._start
         missing = spans.without(source.within(range(start, self._history_end)), self.chain.indexed())
-        long = sum(map(len, missing)) - len(self._failures.within(missing)) > _WINDOW
+        long = sum(map(len, missing)) - len(self._failures.within(missing)) > WINDOW
         if long:
             log.info("%s: filling %s", self.chain, spans.describe(*missing))
         with progress(str(self.chain), bar=long and source.grows and self._alone) as show:
@@ -138,14 +120,14 @@ class Follower:
         runner = self._runner
 
         def problem() -> str:
-            return "; ".join(map(str, runner.errors.values()))
+            return "; ".join(str(e) for name, e in runner.errors.items() if not stages.BY_NAME[name].optional)
 
         start = min([self._start, *(span.start for span in self.chain.indexed())])
         runner.catch_up(
             range(start, keys.MAX_BLOCK + 1), lambda *_: self._tell("stages", problem()), lambda: self._filling
         )
         if stages.chosen(self.chain.skipped):
-            self._upkeep.take_turn(runner.chain, runner.source)
+            self._upkeep.take_turn(runner.chain, runner.source, runner.new_crew())
         return problem()
 
     def _repeat(
@@ -155,13 +137,19 @@ class Follower:
         while not self._stop.is_set():
             wake.clear()
             try:
-                try:
-                    failures, problem = 0, step() or ""
-                except store.Halted as halted:
-                    problem = str(halted)
-                except XchainError as error:
-                    failures, problem = failures + 1, str(error)
-                self._tell(name, problem)
+                with store.fenced(self.chain):
+                    try:
+                        failures, problem = 0, step() or ""
+                    except store.Deposed:
+                        raise
+                    except store.Halted as halted:
+                        problem = str(halted)
+                    except XchainError as error:
+                        failures, problem = failures + 1, str(error)
+                    self._tell(name, problem)
+            except store.Deposed:
+                self._stop.set()
+                return
             except Exception as error:  # the database is away, or a bug: neither may end the loop
                 failures += 1
                 log.error("%s %s: %s", self.chain, name, one_line(error), exc_info=not isinstance(error, Error))

@@ -5,12 +5,13 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from indexer import reorgs
 from indexer.access import Access
 from indexer.failures import Failures
 from indexer.ingest import Outcome, ingest
-from indexer.jobs import Crew
+from indexer.jobs import HISTORY, Job, crew_type
 from indexer.models import Chain
 from indexer.sources import BlockSource
 from xchain.core import spans
@@ -22,8 +23,14 @@ _FIRST_JOB, _LARGEST_JOB = 8, 2000
 _JOB_SECONDS = 1
 
 
-def _index(chain: Chain, source: BlockSource, span: range) -> Outcome:
-    return ingest(chain, source, span, history=True)
+@dataclass
+class Index(Job[Outcome]):
+    span: range = field()
+
+    kind = HISTORY
+
+    def run(self, chain: Chain, source: BlockSource) -> Outcome:
+        return ingest(chain, source, self.span, history=True)
 
 
 class History:
@@ -44,19 +51,21 @@ class History:
     ) -> None:
         """Returns when nothing more can be done. `wanted` is asked again before every job."""
         most = 0
-        with Crew[range](self._access, self._chain, self.source, self._count, bool(self._stop)) as crew:
+        with crew_type()(self._access, self._chain, self.source, self._count, bool(self._stop)) as crew:
             while not (self._stop and self._stop.is_set()):
                 missing = spans.without(self.source.within(wanted()), self._chain.indexed())
                 left = sum(map(len, missing))
                 report((most := max(most, left)) - left, most)
-                free, next_due = self._free(missing, list(crew.running.values()))
+                elsewhere = spans.intersect(missing, spans.merge(crew.elsewhere(HISTORY)))
+                free, next_due = self._free(missing, [*elsewhere, *(job.span for job in crew.running if job.span)])
                 if sum(map(len, free)) > _WORTH_WORKERS:
                     crew.hire()
-                while free and crew.has_room:
-                    span = self._next_job(free, left // (2 * crew.count))  # smaller near the end, so that none idles
-                    crew.start(span, _index, span)
+                while room := crew.room(HISTORY, free):
+                    share = left // (2 * crew.count)  # smaller near the end, so that none idles
+                    crew.start(Index(span := room[0][: min(self._job_size, max(_FIRST_JOB, share))]))
+                    free = spans.without(free, [span])
                 if not crew.running:
-                    if self._stop or next_due == math.inf:
+                    if self._stop or (next_due == math.inf and not elsewhere):
                         return
                     time.sleep(min(max(next_due - time.monotonic(), 0), 1))
                 for _, result in crew.finished():
@@ -70,12 +79,6 @@ class History:
         waiting = {number: due for number, due in failing.items() if due > now}
         candidates = spans.of(failing) if len(failing) >= MOST_FAILING else missing
         return spans.without(candidates, [*running, *spans.of(waiting)]), min(waiting.values(), default=math.inf)
-
-    def _next_job(self, free: list[range], share: int) -> range:
-        size = min(self._job_size, max(_FIRST_JOB, share))
-        job, rest = free[0][:size], free[0][size:]
-        free[:1] = [rest] if rest else []
-        return job
 
     def _learn_from(self, outcome: Outcome) -> None:
         self._failures.record(outcome)

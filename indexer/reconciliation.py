@@ -13,6 +13,7 @@ from django.db.models import Q
 from indexer import stages, store
 from indexer.evm.hashes import selector
 from indexer.evm.transfers import ERC721
+from indexer.jobs import RECONCILIATION, Crew, Job
 from indexer.models import BalanceChange, BalanceCorrection, Chain, Holding, Token
 from indexer.node.source import NodeSource
 from indexer.node.state import NoState, State, number_in
@@ -57,6 +58,17 @@ def reconcile(chain: Chain, source: NodeSource, token: bytes | None = None) -> I
             continue
 
 
+@dataclass
+class Round(Job[tuple[Tally, bytes]]):
+    account: bytes  # to go on after
+    token: bytes
+
+    kind = RECONCILIATION
+
+    def run(self, chain: Chain, source: NodeSource) -> tuple[Tally, bytes]:
+        return check_batch(chain, source, self.account), read_tokens(chain, source, self.token)
+
+
 class Rounds:
     """For `run`: one batch now and then, round and round. It starts anywhere, so that restarts starve no account."""
 
@@ -65,7 +77,7 @@ class Rounds:
         self._account: bytes | None = None
         self._token = random.randbytes(20)
 
-    def take_turn(self, chain: Chain, source: NodeSource) -> None:
+    def take_turn(self, chain: Chain, source: NodeSource, crew: Crew) -> None:
         due = time.monotonic() >= self._due and stages.BY_NAME[Balances.name] in stages.chosen(chain.skipped)
         done = chain.indexed(Balances.name) if due else None
         if not done or done[0].stop != chain.indexed()[-1].stop:
@@ -74,11 +86,11 @@ class Rounds:
         after = chain.address_key(random.randbytes(16)) if self._account is None else self._account
         with suppress(store.Overtaken, Forked):
             try:
-                tally = check_batch(chain, source, after)
-                self._account, self._token = tally.last, read_tokens(chain, source, self._token)
+                tally, self._token = crew.call(Round(after, self._token))
             except NoState as error:
                 log.warning("balances were not reconciled: %s", error)
                 return
+            self._account = tally.last
             if tally.corrected:
                 log.info("%s: corrected %d balances at block %d", chain, tally.corrected, tally.block)
 

@@ -48,6 +48,11 @@ class BlockSource(ABC):
         """How many ways there are to ask. `fail_over` takes the next."""
         return 1
 
+    @property
+    def route(self) -> int:
+        """Which of them is in use."""
+        return 0
+
     def fail_over(self) -> None:  # noqa: B027
         pass
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from indexer import stages
-from indexer.models import CORE, Chain
+from indexer.models import CORE, Block, Chain
 from indexer.stages.decoding import Decoding
 from indexer.stages.traces import UNAVAILABLE, Traces
-from xchain.core import spans
+from xchain.core import presence, spans
 from xchain.core.redaction import redact
 
 _MOST_LISTED = 20
@@ -29,6 +29,9 @@ def of_chain(chain: Chain) -> dict[str, Any]:
         "head_seen_at": chain.head_seen_at and chain.head_seen_at.isoformat(timespec="seconds"),
         "latest_indexed": tip,
         "lag": None if chain.head is None or tip is None else max(chain.head - tip, 0),
+        "lag_seconds": _lag_seconds(chain, tip),
+        "leader": None if not chain.leader else "live" if presence.live().filter(pk=chain.leader).exists() else "down",
+        "paused": chain.paused,
         "finalized": min(final, tip) if tip is not None and final is not None and final >= 0 else None,
         "reorg_limit": chain.deepest_reorg,
         "reorgs": chain.reorgs.count(),
@@ -41,6 +44,13 @@ def of_chain(chain: Chain) -> dict[str, Any]:
         "halt": chain.halt or None,
         "error": None if chain.halt else chain.error or None,
     }
+
+
+def _lag_seconds(chain: Chain, tip: int | None) -> int | None:
+    if chain.head_time is None or tip is None:
+        return None
+    made = Block.objects.filter(pk=chain.key(tip)).values_list("timestamp", flat=True).first()
+    return None if made is None else max(chain.head_time - int(made), 0)
 
 
 def pairs(some: list[range]) -> list[list[int]]:

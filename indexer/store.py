@@ -1,20 +1,24 @@
 """Adds blocks to a chain's index and removes them. Any number of processes may do either at once."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from django.db import Error, IntegrityError
+from django.db import Error, IntegrityError, connection, transaction
 
 from indexer.evm.records import Header
 from indexer.models import CORE, CORE_TABLES, Block, BlockRow, Chain, IndexedRange, Transaction
 from indexer.rows import Rows
-from xchain.core import bulk, keys, spans
+from xchain.core import bulk, database, keys, metrics, spans, wakeups
 from xchain.core.database import writing
 from xchain.core.errors import XchainError, one_line
 
 
 class Halted(XchainError):
     """Nothing is written for this chain until an operator rolls it back."""
+
+
+class Deposed(Halted):
+    """The leader that this work is for leads no more."""
 
 
 class StorageError(XchainError):
@@ -54,11 +58,30 @@ def has_transactions(chain: Chain, span: range) -> bool:
 
 def refresh(chain: Chain) -> None:
     """Read the generation that the next write is made against. Call it before fetching."""
-    names = ("generation", "halt", "profile", "trace_style", "abi_revision")
+    names = ("generation", "halt", "profile", "trace_style", "abi_revision", "head", "term")
     for name, value in Chain.objects.values(*names).get(pk=chain.pk).items():
         setattr(chain, name, value)
+    _hold_to(chain, chain.term)
     if chain.halt:
         raise Halted(f"{chain} is halted: {chain.halt}")
+
+
+def _hold_to(chain: Chain, term: int) -> None:
+    if chain.mandate not in (None, term):
+        raise Deposed(f"{chain} has another leader")
+
+
+def fenced(chain: Chain) -> AbstractContextManager[None]:
+    """Within it, no write of this thread commits once the chain's leader is deposed."""
+
+    def guard() -> None:
+        # This weakest of row locks holds off a change of leader until commit, and no other writer.
+        lock = "" if database.is_sqlite() else "FOR KEY SHARE"
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT term FROM indexer_chain WHERE ordinal = %s {lock}", [chain.pk])
+            _hold_to(chain, cursor.fetchone()[0])
+
+    return nullcontext() if chain.mandate is None else database.guarded(guard)
 
 
 def lock(chain: Chain) -> None:
@@ -72,7 +95,7 @@ def lock(chain: Chain) -> None:
 def storing(chain: Chain, span: range, *, history: bool = False) -> Iterator[None]:
     """A write transaction whose failure names the blocks."""
     try:
-        with writing(bulk=history):
+        with writing(bulk=history), metrics.counting_rows(chain=chain.chain_id):
             yield
     except IntegrityError:
         raise
@@ -131,6 +154,7 @@ def mark(chain: Chain, stage: str, span: range) -> None:
     merged.save()
     for other in touching[1:]:
         other.delete()
+    transaction.on_commit(wakeups.announce)
 
 
 def unmark(chain: Chain, stage: str, span: range) -> None:
@@ -157,3 +181,4 @@ def remove_from(chain: Chain, first: int) -> None:
     chain.parked.filter(number__gte=first).delete()
     chain.generation += 1
     chain.save(update_fields=["generation"])
+    transaction.on_commit(wakeups.announce)

@@ -1,6 +1,5 @@
 """Django settings. Operators set environment variables, as docs/configuration.md lists them."""
 
-import hashlib
 from typing import Any
 
 from settings import environment as env
@@ -13,7 +12,7 @@ from settings.api import API_APPS, API_MIDDLEWARE  # noqa: E402
 from settings.search import *  # noqa: E402, F403
 
 HOME = env.home()
-SECRET_KEY = env.secret_key(HOME)
+SECRET_KEY = env.secret("XCHAIN_SECRET_KEY") or env.secret_key(HOME)
 DATABASES = {"default": env.database(HOME)}
 DEMO_HOME = env.text("XCHAIN_DEMO_HOME")  # set by `xchain run --demo` alone
 
@@ -36,16 +35,26 @@ FOURBYTE_URL = env.url("XCHAIN_4BYTE_URL", "https", "http").rstrip("/")
 MAX_REPLY_BYTES = int(env.positive("XCHAIN_MAX_REPLY_MB", 128) * 2**20)
 
 CACHES: dict[str, Any] = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}
-CHANNEL_LAYERS: dict[str, Any] = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
-if _redis := env.url("REDIS_URL", "redis", "rediss", "unix"):
-    # Installations that share a Redis differ in their database.
-    _database = repr([DATABASES["default"].get(part) for part in ("HOST", "PORT", "NAME")])
-    _prefix = "xchain-" + hashlib.sha256(_database.encode()).hexdigest()[:12]
-    CACHES["default"] = {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": _redis, "KEY_PREFIX": _prefix}
-    CHANNEL_LAYERS["default"] = {
-        "BACKEND": "channels_redis.core.RedisChannelLayer",
-        "CONFIG": {"hosts": [_redis], "prefix": _prefix},
+CHANNEL_LAYERS: dict[str, Any] = {}
+if REDIS_URL := env.url("REDIS_URL", "redis", "rediss", "unix"):
+    CACHES["default"] = {
+        "BACKEND": "django_redis.cache.RedisCache",
+        "LOCATION": REDIS_URL,
+        "KEY_FUNCTION": "xchain.core.installation.cache_key",
+        # Without Redis, every lookup is a miss.
+        "OPTIONS": {"IGNORE_EXCEPTIONS": True, "SOCKET_CONNECT_TIMEOUT": 0.25, "SOCKET_TIMEOUT": 0.25},
     }
+    CHANNEL_LAYERS["default"] = {
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {"hosts": [REDIS_URL], "prefix": "xchain"},
+    }
+
+BROKER_URL = env.url("CELERY_BROKER_URL", "amqp", "amqps", "pyamqp", "redis", "rediss")
+if BROKER_URL and DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    BROKER_URL, UNSUPPORTED = "", [*UNSUPPORTED, "CELERY_BROKER_URL, without PostgreSQL,"]
+ALERT_WEBHOOK_URL = env.url("XCHAIN_ALERT_WEBHOOK_URL", "https", "http")
+if SYNC.trust_proxy:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 
 INSTALLED_APPS = [
     "xchain",
@@ -96,11 +105,20 @@ WHITENOISE_USE_FINDERS = True  # no collectstatic step
 TIME_ZONE = "UTC"
 USE_I18N = False
 
+_LOG_FORMATS = {
+    "text": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%Y-%m-%d %H:%M:%S"},
+    "json": {
+        "()": "pythonjsonlogger.json.JsonFormatter",
+        "fmt": "%(levelname)s %(name)s %(process)d %(message)s",
+        "rename_fields": {"levelname": "level", "name": "logger"},
+        "timestamp": "time",
+    },
+}
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%Y-%m-%d %H:%M:%S"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {"chosen": _LOG_FORMATS[env.choice("XCHAIN_LOG_FORMAT", *_LOG_FORMATS)]},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "chosen"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "xchain": {"level": "INFO"},
@@ -111,6 +129,7 @@ LOGGING = {
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         # These libraries log whole URLs, credentials included.
         **{name: {"level": "CRITICAL"} for name in ("urllib3", "web3", "websockets")},
+        "channels_redis": {"level": "CRITICAL"},  # it logs a traceback every second while Redis is away
         "sqlglot": {"level": "CRITICAL"},  # it quotes what a source sent
     },
 }

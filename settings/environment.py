@@ -43,6 +43,18 @@ def switch(name: str) -> bool:
     return value == "true"
 
 
+def choice(name: str, default: str, *others: str) -> str:
+    if (value := text(name).lower() or default) not in (default, *others):
+        raise ImproperlyConfigured(f"{name} must be {' or '.join((default, *others))}, not {value!r}")
+    return value
+
+
+def secret(name: str) -> str:
+    if 0 < len(text(name)) < 32:
+        raise ImproperlyConfigured(f"{name} must be at least 32 random characters")
+    return text(name)
+
+
 def positive(name: str, default: float) -> float:
     with suppress(ValueError):
         if 0 < (value := float(text(name) or default)) < math.inf:
@@ -87,6 +99,11 @@ def secret_key(folder: Path) -> str:
         raise ImproperlyConfigured(f"cannot keep a secret key in {folder} (XCHAIN_HOME): {error.strerror}") from None
 
 
+def session_name() -> str:
+    """One for each process, by which the others end its sessions if it hangs with a lock."""
+    return f"xchain-{secrets.token_hex(8)}"
+
+
 def database(folder: Path) -> dict[str, Any]:
     address = url("DATABASE_URL", "postgresql", "postgres", "sqlite")
     config: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(folder / "xchain.sqlite3")}
@@ -102,4 +119,10 @@ def database(folder: Path) -> dict[str, Any]:
         defaults = {"transaction_mode": "IMMEDIATE", "timeout": 600, "init_command": pragmas}
     else:
         defaults = {"pool": {"min_size": 1, "max_size": 24, "timeout": 15}, "connect_timeout": 10}
+        defaults |= {
+            "keepalives_idle": 10,
+            "keepalives_interval": 5,
+            "keepalives_count": 3,
+        }  # notice a host that is gone
+        config["OPTIONS"] = config.get("OPTIONS", {}) | {"application_name": session_name()}
     return config | {"OPTIONS": defaults | config.get("OPTIONS", {}), "CONN_HEALTH_CHECKS": True}

@@ -5,19 +5,21 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.db import Error, connection
 
 from indexer.models import Chain
-from sync.client.follower import Follower
+from sync.client.follower import Follower, describe_halt
 from sync.errors import Unreachable
 from sync.evm.dataset import Index, stream_of
 from sync.hub import Entry, Hub
-from sync.records import Json, Stream, timestamp
+from sync.records import EVM, Json, Stream, timestamp
 from sync.server.download import totals
 from sync.server.poller import Poller
+from xchain.core import threads, wakeups
 from xchain.core.errors import XchainError
 from xchain.core.http import check_url
 
@@ -26,8 +28,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+HEARTBEATS = "heartbeats"
 _CHAINS_SECONDS = 1
-_GRACE_SECONDS = 2  # a step that takes longer is cut off, and MariaDB rolls it back
+_FIRST_POLL_SECONDS = 2
 
 
 def open_database(entry: Entry) -> "Database":
@@ -88,11 +91,22 @@ class Service:
                     self._add_chains()
 
         self._add_chains()
-        threading.Thread(target=watch, daemon=True).start()
+        threads.start(watch)
         try:
-            yield
+            with wakeups.hearing(self._wake_chains), wakeups.hearing(self._hear_validator, HEARTBEATS):
+                yield
         finally:
             self._shut_down()
+
+    def _wake_chains(self) -> None:
+        for stream, poller in self.pollers.items():
+            if stream.db_type == EVM:
+                poller.wake()
+
+    def _hear_validator(self, stream: Sequence[str], name: str, height: int, block_time: float | None) -> None:
+        """A heartbeat that this server, or another, has had."""
+        if poller := self.pollers.get(Stream(*stream)):
+            poller.validators.report(name, height, block_time)
 
     def _add_chains(self) -> None:
         try:
@@ -101,7 +115,7 @@ class Service:
             connection.close()
         for index in map(Index, new):
             self._start(index, poller := Poller(index), index.keep_hashing)
-            poller.has_polled.wait(_GRACE_SECONDS)
+            poller.has_polled.wait(_FIRST_POLL_SECONDS)
 
     def _start(
         self, dataset: "Database | Index", worker: Poller | Follower, *more: Callable[[threading.Event], None]
@@ -113,16 +127,16 @@ class Service:
                 self.followers = self.followers | {dataset.stream: worker}
             self.databases = self.databases | {dataset.stream: dataset}
             for loop in (worker.run, *more):
-                self._threads.append(threading.Thread(target=loop, args=[self._stop], daemon=True))
-                self._threads[-1].start()
+                self._threads.append(threads.start(partial(loop, self._stop)))
 
     def _shut_down(self) -> None:
         self._stop.set()
         for follower in self.followers.values():
             follower.wake()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while self._threads:
-            self._threads.pop().join(max(deadline - time.monotonic(), 0))
+        for poller in self.pollers.values():
+            poller.wake()
+        ending, self._threads = self._threads, []
+        threads.join(ending)
 
     @contextmanager
     def running(self, sources: Sequence[str], give_up: Callable[[], None]) -> Iterator[None]:
@@ -167,7 +181,7 @@ class Service:
             database = open_database(entry)
             self._start(database, new_follower(database, self._sources) if self._sources else Poller(database))
             started += filter(None, [self.pollers.get(entry.stream)])
-        deadline = time.monotonic() + _GRACE_SECONDS
+        deadline = time.monotonic() + _FIRST_POLL_SECONDS
         for poller in started:  # so that "healthy" means that heights are known
             poller.has_polled.wait(max(deadline - time.monotonic(), 0))
 
@@ -176,6 +190,23 @@ class Service:
             return poller.status(addresses=addresses) | totals
         with self.databases[stream].reading() as reading:
             return self.followers[stream].status() | reading.counts()
+
+    def summary(self) -> list[Json]:
+        """From memory, for other processes."""
+        served = {
+            stream: {"replica": False, "subscribers": len(poller.broadcast.subscribers)}
+            for stream, poller in self.pollers.items()
+        }
+        followed = {
+            stream: {
+                "replica": True,
+                "subscribers": 0,
+                "lag": follower.lag(follower.tip),
+                "halt": follower.halt and describe_halt(stream, follower.halt),
+            }
+            for stream, follower in self.followers.items()
+        }
+        return [{"stream": str(stream)} | row for stream, row in (served | followed).items()]
 
     def health(self) -> tuple[str, Json]:
         rows, well = [], True

@@ -9,7 +9,6 @@ import sys
 from contextlib import suppress
 
 import pytest
-import redis
 from django.core.management import CommandError, call_command
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
@@ -232,25 +231,6 @@ def test_bad_settings_are_one_line(spawn, env, message):
     assert message in process.output
     assert process.output.count("\n") == 1
     assert "hunter2" not in process.output
-
-
-def test_redis_url_gives_a_cache_and_a_channel_layer(spawn):
-    url = os.environ.get("TEST_REDIS_URL", "redis://localhost")
-    try:
-        redis.from_url(url).ping()
-    except redis.RedisError as error:
-        pytest.skip(f"needs Redis (TEST_REDIS_URL): {error}")
-    script = """
-import asyncio, channels.layers, django.core.cache as caches
-async def echo(layer):
-    await layer.send("probe", {"type": "heard"})
-    return (await layer.receive("probe"))["type"]
-caches.cache.set("probe", 1, 30)
-print(caches.cache.make_key("probe"), asyncio.run(echo(channels.layers.get_channel_layer())))
-"""
-    process = spawn(*XCHAIN, "shell", "--no-imports", "-c", script, env={"REDIS_URL": url}).finish()
-    key, heard = process.output.split()
-    assert (redis.from_url(url).delete(key), heard) == (1, "heard")
 
 
 def test_rows_are_written_in_the_order_of_their_models_fields():

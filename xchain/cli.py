@@ -14,6 +14,8 @@ usage: xchain COMMAND [OPTIONS]
   run                   with HUB_API_HOST set: serve or replicate XChain's databases
   run --source URL      be a live, verifying replica of other xchain servers
   serve                 serve the index, without indexing
+  listen [--rpc URL]    follow chains without serving, or stand by for another process
+  worker                do jobs that come through CELERY_BROKER_URL
   backfill --rpc URL    index a range of blocks and exit
   replicate             bring replicas to their sources' tip and exit
   status                show heads, indexed ranges, gaps and halts
@@ -44,7 +46,8 @@ def main() -> None:
         if arguments[0] == "run" and "--demo" in arguments:
             # Before the settings load, so that the user's own data is never opened.
             home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="xchain-demo-", ignore_cleanup_errors=True))
-            os.environ.update(XCHAIN_HOME=home, XCHAIN_DEMO_HOME=home, DATABASE_URL="", REDIS_URL="")
+            os.environ.update(XCHAIN_HOME=home, XCHAIN_DEMO_HOME=home, DATABASE_URL="")
+            os.environ.update(REDIS_URL="", CELERY_BROKER_URL="", SEARCH_URL="", XCHAIN_ALERT_WEBHOOK_URL="")
         try:
             _dispatch(arguments)
         except KeyboardInterrupt:

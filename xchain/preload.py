@@ -6,10 +6,12 @@ import signal
 
 import django
 
+from xchain.core.workers import JOB_MODULES
+
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process
 gc.disable()
 django.setup()
-for module in ("indexer.history", "indexer.stages.runner", "sync.evm.replica"):
+for module in JOB_MODULES:
     importlib.import_module(module)
 gc.freeze()
 gc.enable()

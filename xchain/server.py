@@ -1,25 +1,31 @@
 """Runs the web server."""
 
+import asyncio
 import gc
 import logging
 import os
 import signal
 import socket
+import time
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from django.conf import settings
 from django.db import connection
 
 from indexer import chains
 from sync import service
-from xchain.core import schema
+from xchain.core import presence, schema
 from xchain.core.access import is_loopback
 from xchain.core.commands import whole_number
 from xchain.core.errors import XchainError
+from xchain.monitoring.monitor import monitoring
 
 log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 10
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -46,9 +52,20 @@ def open_port(host: str, port: int) -> socket.socket:
 
 def prepare() -> None:
     for name in settings.UNSUPPORTED:
-        log.warning("%s is set, but this release has no feature that uses it", name)
+        log.warning("%s is set, but has no effect", name)
     schema.prepare(logins=True)
     chains.ensure_indexes()
+
+
+@contextmanager
+def watched(role: str) -> Iterator[None]:
+    """Reports on this process meanwhile, and takes its turn at the alerts."""
+
+    def details() -> dict[str, Any]:
+        return {"streams": service.current.summary(), "broker": bool(settings.BROKER_URL) and role != "serve"}
+
+    with presence.present(role, details), monitoring():
+        yield
 
 
 @contextmanager
@@ -64,12 +81,19 @@ def syncing(sources: Sequence[str] = (), *, follow: bool) -> Iterator[None]:
 
 
 def serve(listener: socket.socket) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Until SIGINT or SIGTERM. Then it takes no new connection, and finishes the requests that it has."""
+    with suppress(KeyboardInterrupt):  # before it was up
+        _serve(listener)
+
+
+def _serve(listener: socket.socket) -> None:
     from xchain.flow import PacedServer  # installs Twisted's reactor, so it comes first
 
     # isort: split
+    from daphne.http_protocol import WebRequest
     from twisted.internet import reactor
 
+    from xchain import health
     from xchain.asgi import application
 
     class Adopting(PacedServer):
@@ -77,9 +101,27 @@ def serve(listener: socket.socket) -> None:
 
         def adopt(self) -> None:
             listener.setblocking(False)
-            reactor.adoptStreamPort(listener.fileno(), listener.family, self.http_factory)
+            self._port = reactor.adoptStreamPort(listener.fileno(), listener.family, self.http_factory)
             host, port = listener.getsockname()[:2]
+            listener.close()  # Twisted has a copy
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: reactor.callFromThread(self._drain))
             print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}/", flush=True)
+
+        def _drain(self) -> None:
+            if health.draining.is_set():  # asked twice
+                self.stop()
+                return
+            health.draining.set()
+            self._port.stopListening()
+            self._stop_when_idle(time.monotonic() + _DRAIN_SECONDS)
+
+        def _stop_when_idle(self, deadline: float) -> None:
+            requests = [own for own, state in self.connections.items() if "disconnected" not in state]
+            if time.monotonic() < deadline and any(isinstance(own, WebRequest) for own in requests):
+                asyncio.get_event_loop().call_later(0.05, self._stop_when_idle, deadline)
+            else:
+                asyncio.get_event_loop().call_later(0.1, self.stop)  # the last reply is still in a buffer
 
     connection.close()
     gc.freeze()
@@ -88,6 +130,7 @@ def serve(listener: socket.socket) -> None:
     server = Adopting(
         application,
         endpoints=["placeholder"],
+        signal_handlers=False,
         websocket_timeout=-1,
         ping_interval=settings.SYNC.ping_seconds,
         ping_timeout=max(settings.SYNC.ping_seconds, 1),

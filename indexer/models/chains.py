@@ -33,6 +33,12 @@ class Chain(models.Model):
     abi_revision = models.BigIntegerField(
         default=0, help_text="A random number that changes with its ABIs and proxies."
     )
+    head_time = models.BigIntegerField(null=True, help_text="The timestamp of the node's latest block.")
+    term = models.BigIntegerField(default=0, help_text="Rises to depose its leader.")
+    leader = models.CharField(max_length=63, default="", help_text="The process that follows it.")
+    paused = models.BooleanField(default=False, help_text="Whether it is left unfollowed.")
+
+    mandate: int | None = None  # the term of the leader that this copy writes for; commands need none
 
     def __str__(self) -> str:
         return f"chain {self.chain_id}"
@@ -103,3 +109,22 @@ class Reorg(models.Model):
 
     def __str__(self) -> str:
         return f"reorg of depth {self.depth} at block {self.first}"
+
+
+class Claim(models.Model):
+    """A job for a Celery worker, from when it is planned until its result is read. The broker carries only its id."""
+
+    id = models.UUIDField(primary_key=True)
+    chain = models.SmallIntegerField(help_text="Its ordinal.")
+    kind = models.CharField(max_length=32)
+    first = models.BigIntegerField(null=True)
+    last = models.BigIntegerField(null=True)
+    queue = models.TextField()
+    owner = models.CharField(max_length=63, help_text="The process that waits for it.")
+    order = models.BinaryField()
+    worker = models.CharField(max_length=63, default="")
+    touched_at = models.DateTimeField(help_text="Its worker renews this while it works.")
+    result = models.BinaryField(null=True)
+
+    def __str__(self) -> str:
+        return f"{self.kind} job"

@@ -13,7 +13,7 @@ from indexer.node.endpoint import Answer, Call, Endpoint
 from indexer.node.errors import Forbidden, NodeError, RpcError, Throttled, TooMuch, WrongChain
 from indexer.node.identity import Identity, identify
 from indexer.node.limiter import RateLimiter
-from xchain.core import retry
+from xchain.core import metrics, retry
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,7 @@ class Node:
     ) -> None:
         self.identity, self.tries = identity, tries
         self.endpoints = [Endpoint(url) for url in urls]
+        self.route = 0  # the place in `urls` of the endpoint in use
         self._limiter, self._urgent = limiter, urgent
         self._largest = min(largest_batch, limiter.largest_batch if limiter else LARGEST_BATCH)
         self._batching: dict[tuple[str, str], _Batching] = {}
@@ -71,6 +72,7 @@ class Node:
 
     def fail_over(self) -> None:
         self.endpoints.append(self.endpoints.pop(0))
+        self.route = (self.route + 1) % len(self.endpoints)
 
     def still_right(self, about: str) -> bool:
         """Ask the URL in use again which chain it serves. False if another had to take over."""
@@ -110,10 +112,15 @@ class Node:
         for attempt in range(1, self.tries + 1):
             errors: list[NodeError] = []
             for _ in range(len(self.endpoints)):
+                self._count("node_requests")
+                if errors or attempt > 1:
+                    self._count("retries", of="request")
                 try:
                     answers = self._ask(calls, insist=insist)
                 except NodeError as error:
                     errors.append(error)
+                    if not isinstance(error, TooMuch) or len(calls) < 2:  # finding a node's batch size is no error
+                        self._count("errors", type=type(error).__name__)
                     if calls and not insist and self._request_is_at_fault(error, attempt):
                         if len(calls) > 1:
                             raise _Split from None
@@ -133,6 +140,9 @@ class Node:
                     log.warning("%s %s: %s; %s", self.identity, about, causes, tried)
                 time.sleep(wait)
         raise NodeError(f"{self.identity} {about}: {causes}")
+
+    def _count(self, name: str, **labels: str) -> None:
+        metrics.count(name, 1, chain=self.identity.chain_id, **labels)
 
     def _request_is_at_fault(self, error: NodeError, attempt: int) -> bool:
         """Whether the node is well, so that retrying the same request would be of no use."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 import urllib3
@@ -12,7 +12,7 @@ from django.conf import settings
 from urllib3.exceptions import HTTPError, NewConnectionError, ReadTimeoutError, SSLError
 
 from indexer.node.errors import Forbidden, NodeError, RpcError, Throttled, TooMuch, Unusable
-from xchain.core.http import tls_context
+from xchain.core.http import basic_auth, tls_context
 from xchain.core.redaction import redact, scrub
 
 Call = tuple[str, Sequence[Any]]
@@ -38,13 +38,11 @@ class Endpoint:
         self.identified = False  # seen to serve the right chain since the connection last failed
         self.lacks: set[str] = set()  # methods
         self._offers: set[str] = set()
-        parts = urlsplit(url)
-        login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}" if "@" in parts.netloc else None
         self._headers = {"content-type": "application/json", "user-agent": "xchain"} | urllib3.make_headers(
-            accept_encoding="gzip", basic_auth=login, basic_auth_encoding="utf-8"
+            accept_encoding="gzip", basic_auth=basic_auth(url), basic_auth_encoding="utf-8"
         )
         self._target = urllib3.util.parse_url(url).request_uri
-        tls = {"ssl_context": tls_context()} if parts.scheme == "https" else {}
+        tls = {"ssl_context": tls_context()} if urlsplit(url).scheme == "https" else {}
         self._pool = urllib3.connection_from_url(url, **tls)
 
     def close(self) -> None:

@@ -36,6 +36,10 @@ class NodeSource(BlockSource):
     def routes(self) -> int:
         return len(self.node.endpoints)
 
+    @property
+    def route(self) -> int:
+        return self.node.route
+
     def fail_over(self) -> None:
         self.node.fail_over()
 

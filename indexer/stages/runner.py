@@ -5,11 +5,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from indexer import reorgs, stages, store
 from indexer.access import Access
-from indexer.jobs import Crew
+from indexer.jobs import Crew, Job, crew_type
 from indexer.models import CORE, Chain
 from indexer.stages.base import Forked, Progress, Stage
 from xchain.core import retry, spans
@@ -23,22 +24,22 @@ _WORTH_WORKERS = 200  # pending blocks
 _IDLE_SECONDS = 0.25
 
 
-class _Job(NamedTuple):
-    stage: str
-    span: range | None  # None for a chore
+@dataclass
+class StageJob(Job[str | None]):
+    kind: str
+    span: range | None = field()  # None for a chore
     generation: int  # of the chain, when it was planned
     resuming: bool = False
 
-
-def _work(chain: Chain, source: Any, job: _Job) -> str | None:
-    store.refresh(chain)
-    if chain.generation != job.generation:
-        raise store.Overtaken  # its blocks may have gone
-    stage: Stage = source.adapt(stages.BY_NAME[job.stage])
-    if job.span is not None:
-        return stage.execute(chain, source, job.span)
-    (stage.resume if job.resuming else stage.do_chore)(chain, source)
-    return None
+    def run(self, chain: Chain, source: Any) -> str | None:
+        store.refresh(chain)
+        if chain.generation != self.generation:
+            raise store.Overtaken  # its blocks may have gone
+        stage: Stage = source.adapt(stages.BY_NAME[self.kind])
+        if self.span is not None:
+            return stage.execute(chain, source, self.span)
+        (stage.resume if self.resuming else stage.do_chore)(chain, source)
+        return None
 
 
 class Runner:
@@ -55,6 +56,9 @@ class Runner:
         self._due: dict[str, float] = {}
         self.errors: dict[str, XchainError] = {}  # of the stages that stand still
 
+    def new_crew(self) -> Crew:
+        return crew_type()(self._access, self.chain, self.source, self._count, bool(self._stop))
+
     def catch_up(
         self,
         wanted: range,
@@ -64,7 +68,7 @@ class Runner:
     ) -> None:
         """Returns when no stage can do more, or `until` is set. Stages that failed are in `errors`."""
         most = 0
-        with Crew[_Job](self._access, self.chain, self.source, self._count, bool(self._stop)) as crew:
+        with self.new_crew() as crew:
             while not (self._stop and self._stop.is_set()):
                 if until and until.is_set():
                     while crew.running:
@@ -91,30 +95,28 @@ class Runner:
                 else:
                     return
 
-    def _collect(self, crew: Crew[_Job]) -> None:
+    def _collect(self, crew: Crew) -> None:
         for job, outcome in crew.finished():
-            self._learn_from(job.stage, outcome)
+            self._learn_from(job.kind, outcome)
 
-    def _start_jobs(
-        self, crew: Crew[_Job], stage: Stage, pending: list[range], progress: Progress, generation: int
-    ) -> None:
-        own = [job for job in crew.running.values() if job.stage == stage.name]
-        if own and (not stage.parallel or own[0].resuming):
+    def _start_jobs(self, crew: Crew, stage: Stage, pending: list[range], progress: Progress, generation: int) -> None:
+        own = [job for job in crew.running if job.kind == stage.name]
+        resuming = stage.name not in self._resumed
+        if own and (not stage.parallel or resuming):
             return
         free = spans.without(pending, [job.span for job in own if job.span])
         newest = range(progress[CORE][-1].stop - _NEWEST, progress[CORE][-1].stop) if progress[CORE] else range(0)
         # A chore waits for the newest blocks, and goes before history.
         urgent = spans.intersect(free, [newest]) if (self._stop or stage.parallel) and not stage.in_order else []
-        resuming = stage.name not in self._resumed
         if resuming or (not own and not urgent and stage.has_chore(self.chain, progress)):
-            crew.start(job := _Job(stage.name, None, generation, resuming), _work, job)
+            crew.start(StageJob(stage.name, None, generation, resuming))
             return
         if not own and not free:
             self.errors.pop(stage.name, None)  # what it failed at is no longer wanted
-        while free and (not own or (stage.parallel and crew.has_room)):
-            first = (spans.intersect(free, urgent) or free)[0]
+        while (not own or stage.parallel) and (room := crew.room(stage.name, free, first=not own)):
+            first = next((part for whole in room for part in spans.intersect([whole], urgent)), room[0])
             span = store.leading_part(self.chain, first, stage.job_rows)
-            crew.start(job := _Job(stage.name, span, generation), _work, job)
+            crew.start(job := StageJob(stage.name, span, generation))
             own, free = [*own, job], spans.without(free, [span])
 
     def _given_up(self, stage: Stage) -> bool:
@@ -131,7 +133,12 @@ class Runner:
                 reorgs.settle(self.chain, self.source)
             if not isinstance(error, store.Overtaken | Forked) or failures >= retry.TRIES:
                 cause = str(error) or f"{self.chain}: its writes keep meeting rows that exist"
-                self.errors[name] = XchainError(f"the {name} stage stands still: {cause}")
+                is_new, self.errors[name] = (
+                    name not in self.errors,
+                    XchainError(f"the {name} stage stands still: {cause}"),
+                )
+                if is_new and stages.BY_NAME[name].optional:
+                    log.warning("%s", self.errors[name])
             if failures > 1 or name in self.errors:
                 self._due[name] = time.monotonic() + retry.delay(failures)
             return

@@ -12,6 +12,7 @@ from sync import service
 from sync.api.base import Failure, Route, nested, reply, stamped
 from sync.records import EVM, Json, Stream, is_height, timestamp
 from sync.server.poller import Poller
+from xchain.core import wakeups
 from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,8 @@ class Heartbeat(_ValidatorRoute):
             block_time is None or is_height(block_time) or (type(block_time) is float and math.isfinite(block_time))
         ):
             raise Failure(400, "applied_block_time must be a number")
-        self.find(service.current.pollers).validators.report(name.strip(), height, block_time)
+        self.find(service.current.pollers)
+        wakeups.announce(service.HEARTBEATS, list(self.stream), name.strip(), height, block_time)
         return reply({"ok": True})
 
 

@@ -335,10 +335,15 @@ class Follower:
         stuck |= bool(self.tip) and time.monotonic() - self._turned_at > settings.SYNC.stale_seconds
         return {"halted": bool(self.halt), "stuck": stuck, "waiting": self.waiting and str(self.waiting)}
 
+    def _highest(self) -> int | None:
+        return max((source.height for source in self._panel.active if source.height is not None), default=None)
+
+    def lag(self, tip: Mark | None) -> int | None:
+        return max(highest - tip.height, 0) if tip and (highest := self._highest()) is not None else None
+
     def status(self) -> Json:
         tip, recorded, halt = self.replica.stored_state()
         panel, upkeep = self._panel, self._upkeep
-        highest = max((source.height for source in panel.active if source.height is not None), default=None)
         heard = max((source.heard_at for source in self.sources if source.heard_at), default=None)
         unsure = self.replica.uncovered(voted=panel.quorum > 1, exact=upkeep.compared and self._advancing.exact)
         return (
@@ -346,8 +351,8 @@ class Follower:
             | self.health()
             | ({"halt": halt} if halt else {})
             | {
-                "source_height": highest,
-                "lag_blocks": max(highest - tip.height, 0) if tip and highest is not None else None,
+                "source_height": self._highest(),
+                "lag_blocks": self.lag(tip),
                 "source_height_stale": heard and time.monotonic() - heard > settings.SYNC.stale_seconds,
                 "halted": bool(halt),
                 "truncated": False,

@@ -1,20 +1,24 @@
 """An indexed EVM chain as the server reads it."""
 
+import copy
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from django.db import Error, connection
 
 from indexer import stages, status, store
+from indexer.access import Access
+from indexer.jobs import crew_type
 from indexer.models import CORE, Chain
 from indexer.stages.traces import UNAVAILABLE, Traces
 from sync.errors import DatabaseFailed
 from sync.evm import log, replication, wire
 from sync.records import EVM, Json, Mark, Stream
 from xchain.core import database
-from xchain.core.errors import XchainError, one_line
+from xchain.core.complaints import Complaint
+from xchain.core.errors import one_line
 
 logger = logging.getLogger(__name__)
 
@@ -65,15 +69,15 @@ class Index:
         return replication.clear_halt(self.chain)
 
     def keep_hashing(self, stop: threading.Event) -> None:
-        more, said = False, ""
+        access, more = Access(copy.copy(self.chain), []), False
+        crew = crew_type()(access, access.chain, access.source())
+        complaint = Complaint(logger, f"{self.stream}: hashing stands still")
         while not stop.wait(0 if more else _HASHING_SECONDS):
-            try:
-                with _database():
-                    more, said = log.hash_epochs(Chain.objects.get(pk=self.chain.pk)), ""
-            except XchainError as error:
-                more = False
-                if said != (said := str(error)) and not isinstance(error, store.Halted):
-                    logger.error("%s: hashing stands still: %s", self.stream, error)
+            more = False
+            with complaint.catching(), suppress(store.Halted), _database():
+                if job := log.next_job(access.chain):
+                    crew.call(job)
+                    more = True
 
 
 class Reading:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.conf import settings
 
 from indexer import store
+from indexer.jobs import HASHING, Job
 from indexer.models import CORE, Block, Chain
 from sync import merkle
 from sync.models import Epoch
@@ -17,9 +19,9 @@ HASH = "block_hash"
 _JOB_BLOCKS = 20_000
 
 
-def _progress_name() -> str:
+def _progress_name(size: int) -> str:
     """Progress is trimmed by every reorg, and starts afresh with another epoch size."""
-    return f"hashing {settings.SYNC.epoch_size}"
+    return f"hashing {size}"
 
 
 def marks(rows: Any) -> list[Mark]:
@@ -45,14 +47,27 @@ def _whole_epochs(some: list[range]) -> list[range]:
     return list(filter(None, inner))
 
 
-def hash_epochs(chain: Chain) -> bool:
-    """A bounded part of what is left. False if there was nothing."""
-    size, name = settings.SYNC.epoch_size, _progress_name()
-    store.refresh(chain)
-    progress = chain.progress()
-    if not (pending := spans.without(_whole_epochs(progress[CORE]), _whole_epochs(progress[name]))):
-        return False
-    span = pending[0][: max(_JOB_BLOCKS // size, 1) * size]
+def next_job(chain: Chain) -> "Hash | None":
+    """A bounded part of what is left."""
+    size, progress = settings.SYNC.epoch_size, chain.progress()
+    pending = spans.without(_whole_epochs(progress[CORE]), _whole_epochs(progress[_progress_name(size)]))
+    return Hash(pending[0][: max(_JOB_BLOCKS // size, 1) * size], size) if pending else None
+
+
+@dataclass
+class Hash(Job[None]):
+    span: range = field()
+    size: int  # of an epoch
+
+    kind = HASHING
+
+    def run(self, chain: Chain, source: object) -> None:
+        store.refresh(chain)
+        if not spans.subtract(self.span, chain.indexed()):  # else a reorg has come between
+            _hash_epochs(chain, self.span, self.size)
+
+
+def _hash_epochs(chain: Chain, span: range, size: int) -> None:
     leaves = [merkle.leaf(mark.hashes.values()) for mark in marks(stored(chain, span.start, span[-1]))]
     epochs = [
         Epoch(chain=chain, epoch=span[at] // size + (size > 1), start_block=span[at], end_block=span[at] + size - 1,
@@ -63,8 +78,7 @@ def hash_epochs(chain: Chain) -> bool:
         store.lock(chain)
         Epoch.objects.filter(chain=chain, epoch__range=(epochs[0].epoch, epochs[-1].epoch)).delete()
         Epoch.objects.bulk_create(epochs, 500)
-        store.mark(chain, name, span)
-    return True
+        store.mark(chain, _progress_name(size), span)
 
 
 class Log:
@@ -87,7 +101,8 @@ class Log:
         return sum(map(len, indexed)), [{"block_index": m.height, "block_time": m.time} | m.hashes for m in found]
 
     def epoch(self, number: int | None = None) -> Json | None:
-        size, done = settings.SYNC.epoch_size, _whole_epochs(self._chain.indexed(_progress_name()))
+        size = settings.SYNC.epoch_size
+        done = _whole_epochs(self._chain.indexed(_progress_name(size)))
         number = done[-1][-1] // size if number is None and done else number
         if not (number and any(number * size in span for span in done)):
             return None

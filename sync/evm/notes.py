@@ -34,7 +34,7 @@ class Notes:
         self._cursors: dict[str, str] = {}
         self._due = self._full_at = 0.0
 
-    def take_turn(self, chain: Chain, source: Any) -> None:
+    def take_turn(self, chain: Chain, source: Any, crew: object) -> None:
         if time.monotonic() >= self._due:
             with suppress(Undecided, store.Overtaken):  # the head reports sources that are away
                 self.copy(chain, source.authority)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from indexer import chains, stages, store
+from indexer import chains, leadership, stages, store
 from indexer.access import Access
 from indexer.backfill import backfill
 from indexer.chains import Choices
@@ -126,6 +126,8 @@ def _remember(
     own = Replication.objects.filter(chain=chain).first() or Replication(chain=chain)
     if own.sources != urls and not own.active and own.sources:
         Chain.objects.filter(pk=chain.pk).update(halt="")  # the halt was about other sources
+    if (own.sources, own.anchor) != (urls, anchor or own.anchor):
+        leadership.restart(chain)
     own.sources, own.anchor = urls, anchor or own.anchor
     own.dropped = {url: cause for url, cause in own.dropped.items() if url in urls}
     if pinned:
@@ -141,8 +143,21 @@ def remembered() -> list[ReplicaAccess]:
     """A chain that has been given a node since is no longer a replica."""
     with writing():
         Replication.objects.exclude(chain__rpc_urls=[]).delete()
-    found = list(Replication.objects.select_related("chain").order_by("chain"))
-    return [ReplicaAccess(own.chain, [own.anchor] if own.anchor else []) for own in found]
+    return list(map(_access, Replication.objects.select_related("chain").order_by("chain")))
+
+
+def _access(own: Replication) -> ReplicaAccess:
+    return ReplicaAccess(own.chain, [own.anchor] if own.anchor else [])
+
+
+def reach(chain: Chain) -> Access | None:
+    """The way to a chain's node, or else to its sources."""
+    if chain.rpc_urls:
+        return Access(chain, chain.rpc_urls)
+    if not (own := Replication.objects.filter(chain=chain).first()):
+        return None
+    own.chain = chain
+    return _access(own)
 
 
 def warn(access: ReplicaAccess) -> None:

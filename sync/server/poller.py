@@ -29,16 +29,21 @@ class Poller:
         self.head: Mark | None = None  # the last block announced
         self.source_height: int | None = None
         self.failures = 0
-        self.has_polled = threading.Event()
+        self.has_polled, self._news = threading.Event(), threading.Event()
         self.upstream: Json = {"replica_seconds_behind": None, "replica_stale": False}
         self._polled_at = time.monotonic()
         self._sent: list[Mark] = []
         self._started = self._logging = False
         self._tended_at = self._status_at = -float("inf")
 
+    def wake(self) -> None:
+        self._news.set()
+
     def run(self, stop: threading.Event) -> None:
         pause, said = 0.0, ""
-        while not stop.wait(pause):
+        while not stop.is_set():
+            (stop if self.failures else self._news).wait(pause)
+            self._news.clear()
             try:
                 pause = 0 if self.poll() else settings.SYNC.poll_seconds
                 if self.failures:

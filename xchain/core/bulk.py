@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from django.db import connection, models
 
+from xchain.core import metrics
 from xchain.core.database import is_sqlite
 from xchain.core.fields import SQLITE_MAX_INTEGER, JsonTextField, Uint256Field, json_text, sqlite_uint256
 
@@ -40,7 +41,7 @@ class Batch:
     """Rows on their way into one table. They are encoded as they are added, so that the transaction is short."""
 
     def __init__(self, model: type[models.Model]) -> None:
-        self._table = _describe(model)
+        self._table, self._name, self._count = _describe(model), model.__name__.lower(), 0
         self._rows: list[Row] = []
         self._copy: Any = None
         self._encoded = io.BytesIO()
@@ -49,6 +50,7 @@ class Batch:
         if not rows:
             return
         table = self._table
+        self._count += len(rows)
         for column in table.json_columns:
             as_text = isinstance(table.fields[column], JsonTextField) or is_sqlite()
             if as_text and any(row[column] is not None for row in rows):
@@ -64,6 +66,7 @@ class Batch:
     def load(self) -> None:
         """Insert the rows, once, inside the caller's transaction. A duplicate key raises IntegrityError."""
         table = self._table
+        metrics.loaded(self._name, self._count)
         with connection.cursor() as cursor, connection.wrap_database_errors:
             if self._rows:
                 places = ", ".join("?" * len(table.fields))

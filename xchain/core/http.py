@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import certifi
 import urllib3
@@ -19,6 +19,11 @@ def check_url(url: str, *schemes: str) -> str:
             return url
     starts = " or ".join(f"{scheme}://" for scheme in schemes)
     raise XchainError(f"expected a URL that starts with {starts}, with any symbols in its password percent-encoded")
+
+
+def basic_auth(url: str) -> str | None:
+    parts = urlsplit(url)
+    return f"{unquote(parts.username or '')}:{unquote(parts.password or '')}" if "@" in parts.netloc else None
 
 
 @cache

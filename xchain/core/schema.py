@@ -24,7 +24,7 @@ def prepare(*, logins: bool = False) -> None:
                 cursor.execute("PRAGMA page_size=8192")
                 cursor.execute("PRAGMA journal_mode=WAL")
         leaves = executor.loader.graph.leaf_nodes()
-        ours = [leaf for leaf in leaves if leaf[0] in (_FIRST_MIGRATION[0], "sync")]
+        ours = [leaf for leaf in leaves if leaf[0] in (_FIRST_MIGRATION[0], "sync", "xchain")]
         if executor.migration_plan(ours):
             executor.migrate(ours)
             executor.loader.build_graph()

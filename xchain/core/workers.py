@@ -13,11 +13,13 @@ from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from typing import Any
 
+from django.conf import settings
 from django.db import connection, connections
 
 # A plain fork would copy the locks and sockets of this process's threads.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["xchain.preload"])
+JOB_MODULES = ("indexer.history", "indexer.stages.runner", "sync.evm.replica")
 LOST = (BrokenExecutor, EOFError, ConnectionError)  # a worker has died, or the process that they are forked from
 _held: dict[Executor, Connection] = {}  # workers exit when their pool's end of the pipe closes
 _closing = threading.Lock()
@@ -27,8 +29,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def warm_up() -> None:
+def warm_up(*, needed: bool = False) -> None:
     """Start loading the workers' code on another core, ahead of need."""
+    if settings.BROKER_URL and not needed:
+        return
     # Left alone, that process would import from the working directory first, where `settings` may be anyone's.
     os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)))
     forkserver.ensure_running()
@@ -37,7 +41,7 @@ def warm_up() -> None:
 @contextmanager
 def pool(count: int, setup: Callable[..., None] | None = None, *args: Any) -> Iterator[ProcessPoolExecutor]:
     """On leaving, workers stop at once: a job's transaction is then rolled back whole."""
-    warm_up()
+    warm_up(needed=True)
     lifeline, held = CONTEXT.Pipe(duplex=False)
     executor = ProcessPoolExecutor(count, CONTEXT, _start, (lifeline, connection.settings_dict, setup, args))
     _held[executor] = held
@@ -68,9 +72,13 @@ def _start(lifeline: Connection, database: dict[str, Any], setup: Callable[..., 
     database["OPTIONS"].pop("pool", None)  # a worker keeps its one connection
     connections.settings["default"] = database
     connections["default"] = connections.create_connection("default")
-    gc.set_threshold(200_000)  # jobs make many objects and few cycles
+    tune_for_jobs()
     if setup:
         setup(*args)
+
+
+def tune_for_jobs() -> None:
+    gc.set_threshold(200_000)  # jobs make many objects and few cycles
 
 
 def _exit_with_parent(lifeline: Connection) -> None:

@@ -5,7 +5,7 @@ from indexer import chains, stages
 from indexer.backfill import backfill
 from indexer.management import options as shared
 from indexer.node.client import LARGEST_BATCH
-from xchain.core import commands, schema, spans, workers
+from xchain.core import commands, presence, schema, spans, workers
 from xchain.core.errors import XchainError
 
 
@@ -27,5 +27,6 @@ class Command(commands.Command):
         schema.prepare()
         (access,) = chains.connect(options["rpc"], shared.choices(options, following=False), following=False)
         access.largest_batch = options["batch_size"]
-        span = backfill(access, first, last, stages.chosen(shared.skipped(options) or ()), options["workers"])
+        with presence.present("backfill"):
+            span = backfill(access, first, last, stages.chosen(shared.skipped(options) or ()), options["workers"])
         self.stdout.write(f"{access.chain}: {spans.describe(span)} indexed")

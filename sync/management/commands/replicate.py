@@ -10,7 +10,7 @@ from sync.evm import replica
 from sync.hub import Entry
 from sync.management import options as sources
 from sync.records import EVM
-from xchain.core import commands, schema, spans, workers
+from xchain.core import commands, presence, schema, spans, workers
 from xchain.core.errors import XchainError
 
 
@@ -47,7 +47,8 @@ class Command(commands.Command):
             replica.replicate(access, options["workers"])
             return f"{access.chain}: has {spans.describe(*access.chain.indexed())}"
 
-        self._each(copy, accesses)
+        with presence.present("replicate"):
+            self._each(copy, accesses)
 
     def _databases(self, options: dict[str, Any]) -> None:
         entries = streams.entries(options["stream"])

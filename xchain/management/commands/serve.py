@@ -14,5 +14,5 @@ class Command(commands.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         with server.open_port(options["host"], options["port"]) as listener:
             server.prepare()
-            with server.syncing(follow=False):
+            with server.watched("serve"), server.syncing(follow=False):
                 server.serve(listener)

@@ -1,5 +1,6 @@
 import json
 from argparse import ArgumentParser
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +9,13 @@ from django.conf import settings
 from indexer.chains import BULK_TABLES
 from sync import streams
 from sync.client.follower import describe_halt
-from sync.evm import replication
 from xchain.core import commands, indexes, schema, spans
+from xchain.monitoring import alerts
+from xchain.monitoring.overview import Overview
 
 
 class Command(commands.Command):
-    help = "Show each chain's head, indexed ranges, gaps, lag, stages and halt."
+    help = "Show each chain's head, indexed ranges, gaps, lag, stages and halt; and processes and alerts."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--json", action="store_true", help="print JSON")
@@ -22,14 +24,24 @@ class Command(commands.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         streams.as_chain(options)
         schema.prepare()
-        chains, unbuilt = replication.of_all(), [index.name for _, index in indexes.missing(BULK_TABLES)]
+        overview, unbuilt = Overview(), [index.name for _, index in indexes.missing(BULK_TABLES)]
+        chains, trouble = overview.chains, alerts.conditions(overview)
+        processes = Counter((process.role, process.label) for process in overview.live)
         rows = (
             list(map(streams.describe, streams.entries(options["stream"])))
             if settings.SYNC.enabled or options["stream"]
             else []
         )
         if options["json"]:
-            self.stdout.write(json.dumps({"chains": chains, "missing_indexes": unbuilt, "streams": rows}, indent=2))
+            whole = {
+                "chains": chains,
+                "missing_indexes": unbuilt,
+                "streams": rows,
+                "processes": [{"role": role, "name": label, "count": n} for (role, label), n in processes.items()],
+                "queues": overview.queues,
+                "alerts": [alert._asdict() for alert in trouble],
+            }
+            self.stdout.write(json.dumps(whole, indent=2))
             return
         for row in rows:
             self.stdout.write(f"stream {row['stream']} ({row['database']})")
@@ -43,6 +55,10 @@ class Command(commands.Command):
                 self.stdout.write(f"  {label:<10} {text}")
         if unbuilt:
             self.stdout.write(f"{len(unbuilt)} indexes are not built yet; backfill, run and serve build them.")
+        for (role, label), count in processes.items():
+            self.stdout.write(f"{role:<12} {label}" + (f", {count} processes" if count > 1 else ""))
+        for alert in trouble:
+            self.stdout.write(f"{alert.severity.upper():<12} {alert.summary}")
 
 
 def _stream_lines(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -70,6 +86,8 @@ def _lines(chain: dict[str, Any]) -> Iterator[tuple[str, str]]:
     else:
         yield "nodes", ", ".join(chain["nodes"]) or "none"
     yield "head", "not seen yet" if chain["head"] is None else f"{chain['head']}, seen at {chain['head_seen_at']}"
+    if chain["paused"] or chain["leader"]:
+        yield "leader", "paused" if chain["paused"] else chain["leader"]
     yield "indexed", blocks(chain["ranges"])
     yield "gaps", blocks(chain["gaps"])
     if chain["lag"] is not None:

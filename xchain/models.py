@@ -1,0 +1,3 @@
+from xchain.core.models import Alert, Pace, Process, Tally
+
+__all__ = ["Alert", "Pace", "Process", "Tally"]

@@ -1,0 +1,1 @@
+"""Metrics and alerts. Both are read from the database, so any process can give those of all."""
