@@ -8,8 +8,8 @@ from settings.sync import Sync
 env.read_file()
 
 from settings.api import *  # noqa: E402, F403
-from settings.api import API_APPS, API_MIDDLEWARE  # noqa: E402
 from settings.search import *  # noqa: E402, F403
+from settings.web import *  # noqa: E402, F403
 
 HOME = env.home()
 SECRET_KEY = env.secret("XCHAIN_SECRET_KEY") or env.secret_key(HOME)
@@ -56,52 +56,9 @@ ALERT_WEBHOOK_URL = env.url("XCHAIN_ALERT_WEBHOOK_URL", "https", "http")
 if SYNC.trust_proxy:
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 
-INSTALLED_APPS = [
-    "xchain",
-    "indexer",
-    "sync",
-    "explorer_api",
-    "django.contrib.admin.apps.SimpleAdminConfig",
-    "django.contrib.auth",
-    "django.contrib.contenttypes",
-    "django.contrib.sessions",
-    "django.contrib.messages",
-    "django.contrib.staticfiles",
-    *API_APPS,
-]
-MIDDLEWARE = [
-    "django.middleware.security.SecurityMiddleware",
-    "django.middleware.common.CommonMiddleware",
-    "whitenoise.middleware.WhiteNoiseMiddleware",
-    "django.contrib.sessions.middleware.SessionMiddleware",
-    "django.middleware.csrf.CsrfViewMiddleware",
-    "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django.contrib.messages.middleware.MessageMiddleware",
-    "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    *API_MIDDLEWARE,
-]
-TEMPLATES = [
-    {
-        "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "APP_DIRS": True,
-        "OPTIONS": {
-            "context_processors": [
-                "django.template.context_processors.request",
-                "django.contrib.auth.context_processors.auth",
-                "django.contrib.messages.context_processors.messages",
-            ]
-        },
-    }
-]
-AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
-]
-
 ROOT_URLCONF = "xchain.urls"
 ASGI_APPLICATION = "xchain.asgi.application"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-STATIC_URL = "static/"
-WHITENOISE_USE_FINDERS = True  # no collectstatic step
 TIME_ZONE = "UTC"
 USE_I18N = False
 
