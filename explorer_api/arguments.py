@@ -2,49 +2,46 @@
 
 import re
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 from typing import Any
 
-from django.db.models import Q, QuerySet, TextField
+from django.db.models import Q, TextField
 from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast, Length
 from django.db.models.lookups import Exact, In
 from rest_framework.exceptions import ValidationError
 
+from explorer_api import filters
+from explorer_api.filters import Filter, Walk
 from indexer import registry
 from indexer.abi import builtin
+from indexer.abi.terms import term
 from indexer.abi.types import Fragment, Parameter
 from indexer.evm.hashes import keccak
-from indexer.models import Chain, DecodedCall, DecodedEvent, Log
+from indexer.models import Chain, DecodedCall, DecodedEvent
+from indexer.stages.decoding import TERMS, Decoding
 from xchain.core.fields import Slice
 
 _HEX = re.compile("0[xX][0-9a-fA-F]*")
 
 
-def calls(chain: Chain, address: bytes | None, name: str | None, wanted: dict[str, str]) -> QuerySet[Any]:
+def calls(chain: Chain, address: bytes | None, name: str | None, wanted: dict[str, str]) -> Filter:
     if not address or not (fragments := registry.interfaces(chain, [address])[address].fragments):
         raise ValidationError({"address": ["Filtering by function or argument needs a contract that has an ABI."]})
     _matching([fragment for fragment in fragments if fragment.kind == "function"], "function", name, wanted)
-    return _stored(DecodedCall.objects.filter(address=address), name, wanted)
+    return _stored(DecodedCall, address, name, wanted)
 
 
-def events(
-    chain: Chain, address: bytes | None, name: str | None, wanted: dict[str, str], *, in_block: bool
-) -> QuerySet[Any]:
-    if not address and not in_block:
-        raise ValidationError({"address": ["Filtering by event or argument needs an address or a block."]})
+def events(chain: Chain, address: bytes | None, name: str | None, wanted: dict[str, str]) -> Filter:
     standard = [f for fragments in builtin.standard().values() for f in fragments if f.kind == "event"]
     if address and (fragments := registry.interfaces(chain, [address])[address].fragments):
         own = [fragment for fragment in fragments if fragment.kind == "event"]
         # The names that the replies show: the ABI's, where it has the event.
         shown = {fragment.declaration for fragment in own}
         _matching([*own, *(f for f in standard if f.declaration not in shown)], "event", name, wanted)
-        return _stored(DecodedEvent.objects.filter(address=address), name, wanted)
+        return _stored(DecodedEvent, address, name, wanted)
     matching = _matching(standard, "event", name, wanted)
     words_only = [f for f in matching if not any(p.type.dynamic and p.name in wanted for p in f.inputs)]
-    shapes = [_shape(fragment, wanted) for fragment in words_only or matching]
-    return Log.objects.filter(reduce(or_, shapes), **({"address": address} if address else {}))
+    return filters.any_of([_shape(fragment, wanted) for fragment in words_only or matching])
 
 
 def _matching(fragments: Sequence[Fragment], kind: str, name: str | None, wanted: dict[str, str]) -> list[Fragment]:
@@ -65,7 +62,11 @@ def _has(parameters: Sequence[Parameter], path: list[str]) -> bool:
     return False
 
 
-def _stored(rows: QuerySet[Any], name: str | None, wanted: dict[str, str]) -> QuerySet[Any]:
+def _stored(
+    model: type[DecodedEvent | DecodedCall], address: bytes, name: str | None, wanted: dict[str, str]
+) -> Filter:
+    rows = model._default_manager.filter(filters.equals("address", address), **({"name": name} if name else {}))
+    terms = [[term(address, "", name)]] if name else []
     for path, value in wanted.items():
         key: Any = "arguments"
         for step in path.split("."):
@@ -73,23 +74,23 @@ def _stored(rows: QuerySet[Any], name: str | None, wanted: dict[str, str]) -> Qu
         # An indexed string is stored as its hash.
         forms = {value, value.lower() if _HEX.fullmatch(value) else value, f"0x{keccak(value.encode()).hex()}"}
         rows = rows.filter(In(Cast(key, TextField()), sorted(forms)))
-    return rows.filter(name=name) if name else rows
+        terms.append([term(address, path, form) for form in sorted(forms)])
+    leads = [tuple(Walk(TERMS[model], Q(term=one), "key") for one in forms) for forms in terms]
+    return Filter(filters.among(rows, "pk"), leads, Decoding.name)
 
 
-def _shape(event: Fragment, wanted: dict[str, str]) -> Q:
+def _shape(event: Fragment, wanted: dict[str, str]) -> Filter:
     """The logs that are this standard event with these values, by their topics and data."""
     indexed = [parameter for parameter in event.inputs if parameter.indexed]
     others = [parameter for parameter in event.inputs if not parameter.indexed]
-    shape = Q(topic0=event.selector, **{f"topic{n}__isnull": n > len(indexed) for n in (1, 2, 3)})
+    shape = Q(**{f"topic{n}__isnull": n > len(indexed) for n in (1, 2, 3)})
     if not any(parameter.type.dynamic for parameter in others):
         shape &= Q(Exact(Length("data"), 32 * len(others)))
-    for position, parameter in enumerate(indexed, 1):
-        if parameter.name in wanted:
-            shape &= Q(**{f"topic{position}": _word(parameter, wanted[parameter.name])})
     for position, parameter in enumerate(others):
         if parameter.name in wanted:
             shape &= Q(Exact(Slice("data", 32 * position, 32), _word(parameter, wanted[parameter.name])))
-    return shape
+    topics = [filters.topic(n, _word(p, wanted[p.name])) for n, p in enumerate(indexed, 1) if p.name in wanted]
+    return filters.all_of([*topics, filters.topic(0, event.selector), Filter(shape)])
 
 
 def _word(parameter: Parameter, value: str) -> bytes:

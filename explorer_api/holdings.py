@@ -1,12 +1,16 @@
 """Reads tokens and balances."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.lookups import Exact
 
 from indexer.evm.transfers import ERC721, ERC1155
-from indexer.models import BalanceChange, Chain, Holding, Token, account_key
+from indexer.models import BalanceChange, Chain, Holding, Tally, Token, account_key
+from indexer.stages import tallies
 from indexer.stages.balances import account_bounds
+from xchain.core.fields import Slice
 
 Page = tuple[list[Any], str | None]
 
@@ -29,8 +33,13 @@ def of_holder(chain: Chain, holder: bytes, **paging: Any) -> Page:
     return _keyed_page(rows.exclude(standard=ERC721, token_id=None), chain, **paging)
 
 
+def _on(chain: Chain) -> Exact:
+    """Not as a range of keys, which a planner might walk."""
+    return Exact(Slice("account", 0, 1), bytes([chain.ordinal]))
+
+
 def _of_token(chain: Chain, token: Token) -> QuerySet[Holding]:
-    rows = Holding.objects.filter(token=token.address, standard=token.standard or 0, pk__range=account_bounds(chain))
+    rows = Holding.objects.filter(_on(chain), token=token.address, standard=token.standard or 0)
     return rows if token.standard == ERC1155 else rows.filter(token_id=None)
 
 
@@ -46,13 +55,42 @@ def top(
     return found[:limit], after
 
 
-def unknown(chain: Chain, token: Token) -> int:
-    return _of_token(chain, token).filter(balance=None).count()
+def token(chain: Chain, address: bytes) -> Token | None:
+    return Token.objects.filter(pk=chain.address_key(address)).exclude(standard=None).first()
 
 
-def count(chain: Chain, token: Token) -> int:
-    holding = _of_token(chain, token).filter(balance__gt=0)
-    return holding.values("holder").distinct().count() if token.standard == ERC1155 else holding.count()
+def described(chain: Chain, addresses: Iterable[bytes]) -> dict[bytes, Token]:
+    """Those that the tokens stage has seen."""
+    return {row.address: row for row in Token.objects.filter(pk__in=set(map(chain.address_key, addresses)))}
+
+
+def abis(chain: Chain, limit: int, cursor: bytes = b"") -> Page:
+    """Each contract's latest, by address."""
+    later = chain.abis.filter(address=OuterRef("address"), version__gt=OuterRef("version"))
+    found = list(chain.abis.filter(~Exists(later), address__gt=cursor).defer("abi").order_by("address")[: limit + 1])
+    return found[:limit], f"0x{found[limit - 1].address.hex()}" if len(found) > limit else None
+
+
+def nfts(chain: Chain, token: Token, limit: int, cursor: tuple[int, int, bytes] | None = None) -> Page:
+    """Who has each id, lowest id first."""
+    rows = Holding.objects.filter(_on(chain), token=token.address, token_id__isnull=False)
+    rows = rows.exclude(balance=0).exclude(balance=None)
+    if cursor:
+        token_id, balance, account = cursor
+        further = Q(balance__gt=balance) | Q(balance=balance, account__gt=chain.address_key(account))
+        rows = rows.filter(Q(token_id__gt=token_id) | further, token_id__gte=token_id)
+    found = list(rows.order_by("token_id", "balance", "account")[: limit + 1])
+    last = found[limit - 1] if len(found) > limit else None
+    return found[:limit], f"{last.token_id}-{last.balance}-{last.account[1:].hex()}" if last else None
+
+
+def counts(chain: Chain, token: Token) -> tuple[int, int]:
+    """Its holders, and its unknown balances."""
+    names = [
+        tallies.key(chain.ordinal, token.address, token.standard or 0, s) for s in (tallies.HOLDERS, tallies.UNKNOWN)
+    ]
+    found = dict(Tally.objects.filter(pk__in=names).values_list())
+    return found.get(names[0], 0), found.get(names[1], 0)
 
 
 def change_at(chain: Chain, token: bytes, holder: bytes, token_id: int | None, block: int) -> BalanceChange | None:

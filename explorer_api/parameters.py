@@ -3,13 +3,22 @@
 import re
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from indexer.models import ContractAbi
+from indexer.models import ContractAbi, TokenTransfer
 from xchain.core import keys
 
 DEFAULT_LIMIT, MAX_LIMIT = 50, 1000
 MAX_ARGUMENTS = 8
+FORMATS = ["json", "csv", "jsonl"]
+
+_CURSOR = "From `next`."
+_NO_CURSOR = "Expected the cursor of a `next` link."
+
+
+def _text(pattern: str) -> dict[str, Any]:
+    return {"type": "string", "pattern": f"^({pattern})$"}
 
 
 class HexField(serializers.Field[bytes, str, str, Any]):
@@ -18,6 +27,8 @@ class HexField(serializers.Field[bytes, str, str, Any]):
     def __init__(self, *sizes: int, **kwargs: Any) -> None:
         self.sizes = sizes
         super().__init__(**kwargs)
+        digits = "|".join(f"[0-9a-fA-F]{{{2 * size}}}" for size in sizes)
+        extend_schema_field(_text(f"0[xX]({digits})"))(self)  # type: ignore[type-var]
 
     def to_internal_value(self, data: str) -> bytes:
         digits = [2 * size for size in self.sizes]
@@ -26,6 +37,7 @@ class HexField(serializers.Field[bytes, str, str, Any]):
         return bytes.fromhex(data[2:])
 
 
+@extend_schema_field(_text("[0-9]{1,10}|0[xX][0-9a-fA-F]{64}"))
 class BlockField(serializers.Field[int | bytes, str, str, Any]):
     """A block's number, or its hash."""
 
@@ -37,6 +49,7 @@ class BlockField(serializers.Field[int | bytes, str, str, Any]):
         raise serializers.ValidationError(f"Expected a block number up to {keys.MAX_BLOCK}, or a block hash.")
 
 
+@extend_schema_field(_text("[0-9]{1,78}"))
 class Uint256Field(serializers.Field[int, str, str, Any]):
     def to_internal_value(self, data: str) -> int:
         if not re.fullmatch("[0-9]{1,78}", data) or int(data) >> 256:
@@ -44,12 +57,36 @@ class Uint256Field(serializers.Field[int, str, str, Any]):
         return int(data)
 
 
-class RankField(serializers.Field[tuple[int, bytes], str, str, Any]):
-    """A place among holders: a balance and an account."""
+class NumberField(serializers.IntegerField):
+    """A block's number."""
 
-    def to_internal_value(self, data: str) -> tuple[int, bytes]:
-        balance, _, account = data.partition("-")
-        return Uint256Field().to_internal_value(balance), HexField(16).to_internal_value(f"0x{account}")
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(min_value=0, max_value=keys.MAX_BLOCK, **kwargs)
+
+
+@extend_schema_field(_text("([0-9]{1,78}-){1,2}[0-9a-f]{32}"))
+class RankField(serializers.Field[tuple[Any, ...], str, str, Any]):
+    """A place among holdings: this many numbers, then an account."""
+
+    def __init__(self, numbers: int, **kwargs: Any) -> None:
+        self.numbers = numbers
+        super().__init__(**kwargs)
+
+    def to_internal_value(self, data: str) -> tuple[Any, ...]:
+        *numbers, account = data.split("-")
+        if len(numbers) != self.numbers:
+            raise serializers.ValidationError(_NO_CURSOR)
+        return *map(Uint256Field().to_internal_value, numbers), HexField(16).to_internal_value(f"0x{account}")
+
+
+@extend_schema_field(_text("[0-9]{1,17}(-[0-9]{1,17}){2}"))
+class PlacesField(serializers.Field[list[int], str, str, Any]):
+    """A cursor for each of the three lists that a history merges."""
+
+    def to_internal_value(self, data: str) -> list[int]:
+        if not re.fullmatch("[0-9]{1,17}(-[0-9]{1,17}){2}", data):
+            raise serializers.ValidationError(_NO_CURSOR)
+        return list(map(int, data.split("-")))
 
 
 class Parameters(serializers.Serializer[Any]):
@@ -76,62 +113,113 @@ class Parameters(serializers.Serializer[Any]):
 class Path(Parameters):
     """Whatever a route has in its path."""
 
-    block = BlockField(required=False)
-    hash = HexField(32, required=False)
+    block = BlockField(required=False, help_text="A block's number or hash.")
+    hash = HexField(32, required=False, help_text="A transaction's hash.")
     address = HexField(20, required=False)
     holder = HexField(20, required=False)
     token_id = Uint256Field(required=False)
-    selector = HexField(4, 32, required=False)
+    selector = HexField(4, 32, required=False, help_text="Of a function or an error, or an event's first topic.")
 
 
-class _Page(Parameters):
+class Page(Parameters):
+    """A list. Its route answers with `results`, and with the next page's cursor in `next`."""
+
     limit = serializers.IntegerField(min_value=1, max_value=MAX_LIMIT, default=DEFAULT_LIMIT)
+    format = serializers.ChoiceField(
+        FORMATS, default="json", help_text="`csv` and `jsonl` stream every row, or the first `limit` if that is given."
+    )
 
 
-class ListParameters(_Page):
-    block = BlockField(required=False)
-    address = HexField(20, required=False)
-    order = serializers.ChoiceField(["desc", "asc"], default="desc")
-    cursor = serializers.IntegerField(min_value=0, max_value=2**keys.CHAIN_SHIFT - 1, required=False)
+class OrderedPage(Page):
+    order = serializers.ChoiceField(["desc", "asc"], default="desc", help_text="`desc` gives the newest first.")
+    cursor = serializers.IntegerField(min_value=0, max_value=2**keys.CHAIN_SHIFT - 1, required=False, help_text=_CURSOR)
 
 
-class TransactionParameters(ListParameters):
+class RangePage(OrderedPage):
+    from_block = NumberField(required=False, help_text="The lowest block.")
+    to_block = NumberField(required=False, help_text="The highest block.")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("from_block", 0) > attrs.get("to_block", keys.MAX_BLOCK):
+            raise serializers.ValidationError({"from_block": ["It is above to_block."]})
+        return attrs
+
+
+class HistoryParameters(RangePage):
+    cursor = PlacesField(required=False, help_text=_CURSOR)  # type: ignore[assignment]
+
+
+class ListParameters(RangePage):
+    block = BlockField(required=False, help_text="Only this block, by number or hash.")
+    address = HexField(20, required=False, help_text="Only what this address took part in.")
+
+
+class _Directed(Parameters):
+    """`from` is a keyword, so it cannot be an attribute."""
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {
+            "from": HexField(20, required=False, source="sender"),
+            "to": HexField(20, required=False, source="recipient"),
+        }
+
+
+class TransactionParameters(_Directed, ListParameters):
     takes_arguments = True
-    function = serializers.CharField(required=False)
+    function = serializers.CharField(required=False, help_text="A function's name, in the ABI of `address`.")
 
 
-class LogParameters(ListParameters):
+class InTransaction(ListParameters):
+    transaction = HexField(32, required=False, help_text="Only this transaction's.")
+
+
+class LogParameters(InTransaction):
     takes_arguments = True
-    event = serializers.CharField(required=False)
+    topic0 = HexField(32, required=False)
+    topic1 = HexField(32, 20, required=False, help_text="A word, or an address.")
+    topic2 = HexField(32, 20, required=False, help_text="A word, or an address.")
+    topic3 = HexField(32, 20, required=False, help_text="A word, or an address.")
+    event = serializers.CharField(required=False, help_text="An event's name: a standard one, or in the ABI.")
 
 
-class TransferParameters(ListParameters):
+class TransferParameters(_Directed, InTransaction):
+    token = HexField(20, required=False)
+    token_id = Uint256Field(required=False, help_text="One NFT of `token`.")
+    standard = serializers.ChoiceField(list(TokenTransfer.STANDARDS.values()), required=False)
+
+
+class CorrectionParameters(ListParameters):
     token = HexField(20, required=False)
 
 
-class FrameParameters(ListParameters):
-    transaction = HexField(32, required=False)
-
-
-class InternalParameters(FrameParameters):
+class InternalParameters(_Directed, InTransaction):
     include_failed = serializers.BooleanField(default=False)
 
 
-class KeyedPage(_Page):
-    cursor = HexField(16, 20, required=False)
+class KeyedPage(Page):
+    cursor = HexField(16, 20, required=False, help_text=_CURSOR)
 
 
-class HolderParameters(_Page):
-    token_id = Uint256Field(required=False)
-    cursor = RankField(required=False)
+class HolderParameters(Page):
+    token_id = Uint256Field(required=False, help_text="One ERC-1155 id.")
+    cursor = RankField(1, required=False, help_text=_CURSOR)
+
+
+class NftParameters(Page):
+    cursor = RankField(2, required=False, help_text=_CURSOR)
 
 
 class AtBlock(Parameters):
-    block = BlockField(required=False)
+    block = BlockField(required=False, help_text="As of this block, by number or hash. By default, the latest.")
 
 
 class BalanceParameters(AtBlock):
-    token_id = Uint256Field(required=False)
+    token_id = Uint256Field(required=False, help_text="Needed for ERC-1155.")
+
+
+class AtTime(Parameters):
+    timestamp = serializers.IntegerField(min_value=0, max_value=2**63 - 1, help_text="Unix seconds.")
+    closest = serializers.ChoiceField(["before", "after"], default="before", help_text="Both include that second.")
 
 
 class AbiVersion(Parameters):

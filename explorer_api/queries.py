@@ -1,11 +1,15 @@
 """Reads the index. Every list is paged by key, so a deep page costs what the first one does."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Subquery
 
+from explorer_api import filters
+from explorer_api.coverage import horizon, progress
+from explorer_api.filters import Filter
 from indexer.models import (
+    CORE,
     BalanceCorrection,
     Block,
     BlockRow,
@@ -13,13 +17,16 @@ from indexer.models import (
     CreatedContract,
     InternalTransaction,
     Log,
+    Reorg,
     TokenTransfer,
     Transaction,
     Withdrawal,
 )
-from xchain.core import keys
+from xchain.core import keys, spans
 
 Row = TypeVar("Row", bound=BlockRow)
+
+_PROBES = 64  # blocks looked at in each step of a search by time
 
 # The columns that `address` is looked for in.
 ADDRESS_COLUMNS: dict[type[BlockRow], Sequence[str]] = {
@@ -54,6 +61,14 @@ def transfers() -> QuerySet[TokenTransfer]:
     return with_transaction(TokenTransfer.objects.all())
 
 
+def internal_transactions() -> QuerySet[InternalTransaction]:
+    return with_transaction(InternalTransaction.objects.all())
+
+
+def created_contracts() -> QuerySet[CreatedContract]:
+    return with_transaction(CreatedContract.objects.all())
+
+
 def with_transaction(rows: QuerySet[Row]) -> QuerySet[Row]:
     block = "transaction__block"
     return _joined(rows, block, "transaction__hash", f"{block}__hash", f"{block}__timestamp")
@@ -83,36 +98,109 @@ def block_number(chain: Chain, which: int | bytes | None) -> int | None:
     return found.number if found else keys.MAX_BLOCK
 
 
+def transaction(chain: Chain, hash: bytes) -> Transaction | None:
+    return by_hash(transactions(), chain, hash)
+
+
+def inside(rows: QuerySet[Row], chain: Chain, transaction: Transaction) -> list[Row]:
+    """All that belong to the transaction."""
+    bounds = chain.bounds(transaction.block_number, transaction.block_number)
+    found = list(rows.filter(pk__range=bounds, transaction_id=transaction.pk).order_by("pk"))
+    for row in found:
+        row.transaction = transaction  # type: ignore[attr-defined]
+    return found
+
+
+def creation(chain: Chain, address: bytes) -> Transaction | CreatedContract | None:
+    """The latest, since a contract can be destroyed and made again."""
+    made = CreatedContract.objects.filter(address=address, pk__range=chain.bounds())
+    block = "transaction__block"
+    inner = _joined(made, block, "transaction__hash", "transaction__sender", f"{block}__hash", f"{block}__timestamp")
+    sent = transactions().filter(contract_address=address, pk__range=chain.bounds()).exclude(success=False)
+    return inner.order_by("pk").last() or sent.order_by("pk").last()
+
+
+def block_at(chain: Chain, timestamp: int, closest: str) -> int | None:
+    """The last block up to that second, or the first from it on. None if it may be one that is not indexed."""
+    if not (held := progress(chain)[CORE]):
+        return None
+    limit = timestamp + (closest == "before")
+    below, above = -1, keys.MAX_BLOCK + 1  # stored blocks before the limit, and not before it
+    while left := spans.intersect(held, [range(below + 1, above)]):
+        step = sum(map(len, left)) // _PROBES + 1
+        asked = [chain.key(number) for span in left[:: len(left) // _PROBES + 1] for number in span[::step]]
+        if not (found := Block.objects.filter(pk__in=asked).values_list("number", "timestamp")):
+            return None
+        below = max([below, *(number for number, at in found if at < limit)])
+        above = min([above, *(number for number, at in found if at >= limit)])
+    if closest == "before":
+        return (
+            below if below >= 0 and (above == below + 1 or above > keys.MAX_BLOCK >= below >= horizon(chain)) else None
+        )
+    return above if above == below + 1 else None
+
+
+def reorgs(chain: Chain, limit: int, order: str, cursor: int | None = None) -> tuple[list[Reorg], int | None]:
+    after = {} if cursor is None else {"pk__gt" if order == "asc" else "pk__lt": cursor}
+    found = list(chain.reorgs.filter(**after).order_by("pk" if order == "asc" else "-pk")[: limit + 1])
+    return found[:limit], found[limit - 1].pk if len(found) > limit else None
+
+
+def window(
+    chain: Chain, block: int | bytes | None = None, from_block: int = 0, to_block: int = keys.MAX_BLOCK
+) -> range:
+    """The blocks that a list's parameters ask for."""
+    if (number := block_number(chain, block)) is not None:
+        return range(max(number, from_block), min(number, to_block) + 1)
+    return range(from_block, to_block + 1)
+
+
 def page(
     rows: QuerySet[Row],
     chain: Chain,
-    *,
+    *conditions: Filter,
     limit: int,
     order: str,
     cursor: int | None = None,
+    skip: int = 0,
     block: int | bytes | None = None,
+    from_block: int = 0,
+    to_block: int = keys.MAX_BLOCK,
     address: bytes | None = None,
-    among: QuerySet[Any] | None = None,
-    **exact: Any,
+    **columns: bytes,
 ) -> tuple[list[Row], int | None]:
     """The rows after `cursor`, and the cursor of the next page. Cursors leave out the chain's local ordinal.
 
-    `among` limits them to the keys of its rows, which may be another table's.
+    `columns` are indexed ones, with the values wanted. `rows` gives the joins, and must have no filter of its own.
     """
-    low, high = chain.bounds()
-    base = low
-    if (number := block_number(chain, block)) is not None:
-        low, high = chain.bounds(number, number)
+    model, base = rows.model, chain.key(0)
+    if not (span := window(chain, block, from_block, to_block)):
+        return [], None
+    low, high = chain.bounds(span.start, span[-1])
     if cursor is not None:
         low, high = (max(low, base + cursor + 1), high) if order == "asc" else (low, min(high, base + cursor - 1))
     if low > high:
         return [], None
-    ordering, table = "pk" if order == "asc" else "-pk", rows.model._default_manager
-    inside = (
-        (table.all() if among is None else among).filter(pk__range=(low, high), **exact).order_by(ordering).values("pk")
-    )
-    # One short walk for each column's index, where OR would collect every match before sorting.
-    walks = [inside.filter(**{column: address}) for column in ADDRESS_COLUMNS[rows.model]] if address else [inside]
-    first, *others = [table.filter(pk__in=walk[: limit + 1]).values("pk") for walk in walks]
-    found_rows = list(rows.filter(pk__in=first.union(*others, all=True)).order_by(ordering)[: limit + 1])
-    return found_rows[:limit], found_rows[limit - 1].id - base if len(found_rows) > limit else None
+    named = [filters.column(model, value, name) for name, value in columns.items()]
+    named += [filters.column(model, address, *ADDRESS_COLUMNS[model])] if address else []
+    wanted = filters.all_of([*named, *conditions])
+    found_keys = filters.first_keys(model, chain, wanted, (low, high), order == "desc", skip + limit + 1)
+    ordering = "pk" if order == "asc" else "-pk"
+    if skip:  # before the joins
+        found_keys = model._default_manager.filter(pk__in=found_keys).order_by(ordering).values("pk")[skip:]
+    found = list(rows.filter(pk__in=found_keys).order_by(ordering)[: limit + 1])
+    return found[:limit], found[limit - 1].id - base if len(found) > limit else None
+
+
+def ends(chain: Chain, address: bytes) -> list[int]:
+    """The keys of the address's first and last transactions and token transfers, in each of its roles."""
+    tables: list[type[BlockRow]] = [Transaction, TokenTransfer]
+    found = [
+        Subquery(
+            model._default_manager.filter(**{name: address}, pk__range=chain.bounds()).order_by(way).values("pk")[:1]
+        )
+        for model in tables
+        for name in ADDRESS_COLUMNS[model]
+        for way in ("pk", "-pk")
+    ]
+    return [key for key in Chain.objects.filter(pk=chain.pk).values_list(*found)[0] if key is not None]

@@ -1,35 +1,20 @@
-from django.urls import re_path
+import importlib
+import pkgutil
+import re
 
-from explorer_api.views import blocks, contracts, tokens, traces
-from explorer_api.views.base import View
+from django.urls import URLPattern, re_path
 
-_ROUTES: dict[str, View] = {
-    "blocks": blocks.blocks,
-    "blocks/<block>": blocks.block,
-    "transactions": blocks.transactions,
-    "transactions/<hash>": blocks.transaction,
-    "logs": blocks.logs,
-    "token-transfers": blocks.transfers,
-    "withdrawals": blocks.withdrawals,
-    "transactions/<hash>/trace": traces.trace,
-    "internal-transactions": traces.internal_transactions,
-    "created-contracts": traces.created_contracts,
-    "tokens": tokens.tokens,
-    "tokens/<address>": tokens.token,
-    "tokens/<address>/holders": tokens.holders,
-    "tokens/<address>/balances/<holder>": tokens.balance,
-    "tokens/<address>/owners/<token_id>": tokens.owner,
-    "addresses/<address>/tokens": tokens.held_by,
-    "balance-corrections": tokens.corrections,
-    "contracts/<address>": contracts.contract,
-    "contracts/<address>/abi": contracts.abi,
-    "signatures": contracts.submit_signature,
-    "signatures/<selector>": contracts.signature,
-}
+from explorer_api import openapi, views
+from explorer_api.views.base import ROUTES, Route
 
-urlpatterns = [
-    re_path(
-        rf"^api/v1/chains/(?P<chain_id>[0-9]{{1,77}})/{route.replace('<', '(?P<').replace('>', '>[^/]+)')}/?$", view
-    )
-    for route, view in _ROUTES.items()
-]
+for _module in pkgutil.iter_modules(views.__path__):
+    importlib.import_module(f"{views.__name__}.{_module.name}")
+
+
+def _pattern(route: Route) -> URLPattern:
+    path = re.sub("<([a-z_]+)>", r"(?P<\1>[^/]+)", route.path)
+    path = path[1:] if path.startswith("/") else f"api/v1/chains/(?P<chain_id>[0-9]{{1,78}})/{path}".rstrip("/")
+    return re_path(f"^{path}/?$", openapi.view_of(route))
+
+
+urlpatterns = [*map(_pattern, ROUTES.values()), *openapi.urlpatterns]

@@ -17,7 +17,7 @@ from indexer.jobs import RECONCILIATION, Crew, Job
 from indexer.models import BalanceChange, BalanceCorrection, Chain, Holding, Token
 from indexer.node.source import NodeSource
 from indexer.node.state import NoState, State, number_in
-from indexer.stages.balances import Balances, account_bounds
+from indexer.stages.balances import Balances, account_bounds, overwrite
 from indexer.stages.base import Forked, confirm
 from indexer.stages.tokens import Tokens
 from xchain.core import bulk, keys
@@ -138,10 +138,7 @@ def record(chain: Chain, block: int, wrong: list[Holding], actual: dict[bytes, i
     bulk.insert(
         BalanceCorrection, [(key, h.token, h.token_id, h.holder, h.balance, actual[h.account]) for key, h in numbered]
     )
-    bulk.delete(Holding, [holding.account for holding in wrong])
-    bulk.insert(
-        Holding, [(h.account, h.standard, h.token, h.token_id, h.holder, actual[h.account], key) for key, h in numbered]
-    )
+    overwrite([(h.account, h.standard, h.token, h.token_id, h.holder, actual[h.account], key) for key, h in numbered])
 
 
 def read_tokens(chain: Chain, source: NodeSource, after: bytes, token: bytes | None = None) -> bytes:

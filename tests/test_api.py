@@ -58,7 +58,11 @@ def test_lists_page_and_filter(indexed, api):
 def test_single_blocks_and_transactions(indexed, api):
     block, tx = api.all("blocks")[9], api.all("transactions")[9]
     assert api.get("blocks/9") == api.get(f"blocks/{block['hash'].upper()}/") == block
-    assert api.get(f"transactions/{tx['hash'].upper()}") == tx
+    inside = {
+        name.replace("-", "_"): [row for row in api.all(name) if row["transaction_hash"] == tx["hash"]]
+        for name in ("logs", "token-transfers")
+    }
+    assert api.get(f"transactions/{tx['hash'].upper()}") == tx | inside
     for path in ("blocks/41", f"blocks/{tx['hash']}", f"transactions/{block['hash']}", "/api/v1/chains/9/blocks", "/x"):
         assert api.fetch(path)[0] == 404
         assert api.fetch(path)[1]["code"] == "not_found"
@@ -71,7 +75,7 @@ def test_a_page_takes_a_fixed_number_of_queries(indexed, api):
         with CaptureQueriesContext(connection) as queries:
             api.get(f"{name}?address={address}")
         decodes = name in ("transactions", "logs")
-        assert sum(query["sql"].startswith("SELECT") for query in queries) == 2 + decodes
+        assert sum(query["sql"].startswith("SELECT") for query in queries) == 3 + decodes
 
 
 @pytest.mark.parametrize(

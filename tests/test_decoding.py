@@ -100,7 +100,7 @@ def test_standard_events_decode_and_filter_with_nothing_registered(database, nod
         found = api.all("logs", address=forge.hexed(contract), event=event, **{f"arg.{name}": value})
         assert found == [log for log in own if log["decoded"]["args"][name] == value] != []
     assert api.all("logs", address=forge.hexed(NFT), **{"arg.value": 1}) == []
-    assert api.fetch("logs?event=Transfer")[0] == api.fetch(f"logs?address={TOKEN}&arg.to=5")[0] == 400
+    assert api.fetch("logs?event=Transfr")[0] == api.fetch(f"logs?address={TOKEN}&arg.to=5")[0] == 400
     transfer = next(
         tx["decoded"] for tx in api.all("transactions", address=TOKEN) if tx["input"].startswith("0xa9059cbb")
     )

@@ -160,7 +160,7 @@ def test_stages_are_turned_on_later_without_fetching_blocks_again(database, node
     node.requests.clear()
     backfill_all(node, "--skip-stage", "tokens")
     pending = {name: state["pending"] for name, state in api.chain()["stages"].items() if state["on"]}
-    assert pending == {"tokens": 41, "balances": 41, "traces": 0}
+    assert pending == {"topics": 0, "tokens": 41, "balances": 41, "traces": 0}
     backfill_all(node)
     assert "balances   blocks 0-40; 0 to do" in command("status")
     assert not node.calls("eth_getBlockReceipts")

@@ -239,6 +239,7 @@ def test_balances_stop_at_a_gap(sqlite, node, api):
         "status": "partial",
         "first": 0,
         "last": 10,
+        "missing": [[20, 40]],
         "from_genesis": True,
     }
 

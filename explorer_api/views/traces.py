@@ -1,25 +1,23 @@
 """Call trees, internal transactions and contracts made by contracts."""
 
-from collections.abc import Callable
 from typing import Any
 
-from django.db.models import Q, QuerySet
-
-from explorer_api import presenters, queries
+from explorer_api import presenters, queries, shapes
 from explorer_api.coverage import coverage
 from explorer_api.decoder import Decoder
-from explorer_api.parameters import FrameParameters, InternalParameters
+from explorer_api.history import SUCCEEDED
+from explorer_api.parameters import InternalParameters, InTransaction
 from explorer_api.presenters import Json
-from explorer_api.queries import Row
-from explorer_api.views.base import reader
-from explorer_api.views.blocks import find_transaction
+from explorer_api.views.base import route
+from explorer_api.views.blocks import each, find_transaction, listing
 from indexer.evm import traces
-from indexer.models import Chain, CreatedContract, InternalTransaction, Trace
+from indexer.models import Chain, Trace
 from indexer.stages.traces import Traces
 
 
-@reader()
+@route("transactions/<hash>/trace", shapes.TRACE)
 def trace(chain: Chain, hash: bytes) -> Json:
+    """Every frame of a transaction, parents first. Null if there is no trace."""
     transaction = find_transaction(chain, hash)
     covered = coverage(chain, Traces.name, transaction.block_number)
     if not (stored := Trace.objects.filter(pk=transaction.pk).first()):
@@ -35,26 +33,14 @@ def trace(chain: Chain, hash: bytes) -> Json:
     return {"results": results, "coverage": covered}
 
 
-@reader(InternalParameters)
-def internal_transactions(chain: Chain, include_failed: bool, **filters: Any) -> Json:
-    among = InternalTransaction.objects.filter(Q() if include_failed else Q(success=True))
-    return _frames(chain, among, presenters.internal_transaction, **filters)
+@route("internal-transactions", shapes.page(shapes.INTERNAL), InternalParameters)
+def internal_transactions(chain: Chain, include_failed: bool = False, **given: Any) -> Json:
+    """Ether that moved inside transactions. `address` is the sender or the recipient."""
+    rows, conditions = queries.internal_transactions(), [] if include_failed else [SUCCEEDED]
+    return listing(chain, rows, each(presenters.internal_transaction), *conditions, stage=Traces.name, **given)
 
 
-@reader(FrameParameters)
-def created_contracts(chain: Chain, **filters: Any) -> Json:
-    return _frames(chain, CreatedContract.objects.all(), presenters.created_contract, **filters)
-
-
-def _frames(
-    chain: Chain, among: QuerySet[Row], present: Callable[[Row], Json], transaction: bytes | None = None, **filters: Any
-) -> Json:
-    if transaction:
-        found = find_transaction(chain, transaction)
-        filters.setdefault("block", found.block_number)
-        among = among.filter(transaction_id=found.pk)
-    rows, cursor = queries.page(
-        queries.with_transaction(among.model._default_manager.all()), chain, among=among, **filters
-    )
-    covered = coverage(chain, Traces.name, queries.block_number(chain, filters.get("block")))
-    return {"results": list(map(present, rows)), "next": cursor, "coverage": covered}
+@route("created-contracts", shapes.page(shapes.CREATED), InTransaction)
+def created_contracts(chain: Chain, **given: Any) -> Json:
+    """Contracts made by contracts. `address` is the contract or its creator."""
+    return listing(chain, queries.created_contracts(), each(presenters.created_contract), stage=Traces.name, **given)

@@ -1,16 +1,19 @@
-from indexer.models.blocks import CORE_TABLES, Block, BlockRow, Log, TokenTransfer, Transaction, Withdrawal
+from indexer.models.blocks import CORE_TABLES, Block, BlockRow, Log, LogTopics, TokenTransfer, Transaction, Withdrawal
 from indexer.models.chains import CORE, Chain, IndexedRange, ParkedBlock, Reorg
 from indexer.models.contracts import (
+    CallTerm,
     Contract,
     ContractAbi,
     DecodedCall,
     DecodedEvent,
+    EventTerm,
     Lookup,
     ProxyLink,
     Redecode,
     Signature,
+    Term,
 )
-from indexer.models.tokens import BalanceChange, BalanceCorrection, Holding, Probed, Token, account_key
+from indexer.models.tokens import BalanceChange, BalanceCorrection, Holding, Probed, Tally, Token, account_key
 from indexer.models.traces import CreatedContract, InternalTransaction, Trace
 
 __all__ = [
@@ -20,16 +23,19 @@ __all__ = [
     "BalanceCorrection",
     "Block",
     "BlockRow",
+    "CallTerm",
     "Chain",
     "Contract",
     "ContractAbi",
     "CreatedContract",
     "DecodedCall",
     "DecodedEvent",
+    "EventTerm",
     "Holding",
     "IndexedRange",
     "InternalTransaction",
     "Log",
+    "LogTopics",
     "Lookup",
     "ParkedBlock",
     "Probed",
@@ -37,6 +43,8 @@ __all__ = [
     "Redecode",
     "Reorg",
     "Signature",
+    "Tally",
+    "Term",
     "Token",
     "TokenTransfer",
     "Trace",

@@ -133,6 +133,25 @@ class Log(BlockRow):
         return [topic for topic in (self.topic0, self.topic1, self.topic2, self.topic3) if topic is not None]
 
 
+class LogTopics(BlockRow):
+    """The ends of the topics of the log that has the same key. Indexes on the logs would slow the core write."""
+
+    TAIL = 8  # bytes. Addresses and numbers differ there
+
+    topic0 = BytesField()
+    topic1 = BytesField(null=True)
+    topic2 = BytesField(null=True)
+    topic3 = BytesField(null=True)
+
+    class Meta:
+        indexes = [
+            KeyedIndex(fields=["topic0"], name="topics_0"),
+            KeyedIndex(fields=["topic1"], name="topics_1", condition=models.Q(topic1__isnull=False)),
+            KeyedIndex(fields=["topic2"], name="topics_2", condition=models.Q(topic2__isnull=False)),
+            KeyedIndex(fields=["topic3"], name="topics_3", condition=models.Q(topic3__isnull=False)),
+        ]
+
+
 class TokenTransfer(BlockRow):
     STANDARDS = {transfers.ERC20: "erc20", transfers.ERC721: "erc721", transfers.ERC1155: "erc1155"}
 
@@ -152,6 +171,10 @@ class TokenTransfer(BlockRow):
             KeyedIndex(fields=["token"], name="transfer_token"),
             KeyedIndex(fields=["sender"], name="transfer_sender"),
             KeyedIndex(fields=["recipient"], name="transfer_recipient"),
+            # An address's few NFTs, without a walk over all its ERC-20 transfers.
+            KeyedIndex(fields=["sender"], name="nft_sender", condition=models.Q(token_id__isnull=False)),
+            KeyedIndex(fields=["recipient"], name="nft_recipient", condition=models.Q(token_id__isnull=False)),
+            KeyedIndex(fields=["token", "token_id"], name="nft_id", condition=models.Q(token_id__isnull=False)),
         ]
 
 

@@ -121,3 +121,27 @@ class DecodedCall(_Decoding):
 
     class Meta:
         indexes = [KeyedIndex(fields=["address"], name="call_address")]
+
+
+class Term(models.Model):
+    """Finds a decoding by its name or by an argument's value (see `abi.terms`)."""
+
+    pk = models.CompositePrimaryKey("key", "term")
+    key = models.BigIntegerField()
+    term = models.BigIntegerField()
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return f"term {self.term} of row {self.key}"
+
+
+class EventTerm(Term):
+    class Meta:
+        indexes = [models.Index(fields=["term", "key"], name="event_term")]
+
+
+class CallTerm(Term):
+    class Meta:
+        indexes = [models.Index(fields=["term", "key"], name="call_term")]

@@ -59,10 +59,25 @@ class Holding(models.Model):
         indexes = [
             models.Index(fields=["token", "balance", "account"], name="holding_token"),
             models.Index(fields=["holder", "account"], name="holding_holder"),
+            models.Index(
+                fields=["token", "token_id", "balance", "account"],
+                name="holding_id",
+                condition=models.Q(token_id__isnull=False),
+            ),
         ]
 
     def __str__(self) -> str:
         return f"0x{self.holder.hex()} in 0x{self.token.hex()}"
+
+
+class Tally(models.Model):
+    """A count over a token's holdings."""
+
+    key = BytesField(primary_key=True)  # stages.tallies.key
+    count = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.count} in 0x{self.key[1:21].hex()}"
 
 
 class BalanceChange(BlockRow):

@@ -6,6 +6,7 @@ It advances from the lowest indexed block, over contiguous history, under one lo
 
 from collections import defaultdict
 from collections.abc import Collection
+from operator import itemgetter
 from typing import Any
 
 from indexer import store
@@ -18,11 +19,13 @@ from indexer.models import (
     Chain,
     Holding,
     Log,
+    Tally,
     Token,
     TokenTransfer,
     account_key,
 )
 from indexer.node.source import NodeSource
+from indexer.stages import tallies
 from indexer.stages.base import Progress, Stage
 from indexer.stages.tokens import Tokens, wrapping_logs
 from xchain.core import bulk, keys, spans
@@ -39,7 +42,7 @@ def is_whole(done: list[range]) -> bool:
 
 
 def account_bounds(chain: Chain) -> tuple[bytes, bytes]:
-    return bytes([chain.ordinal]), bytes([chain.ordinal]) + b"\xff" * 20
+    return bytes([chain.ordinal]), bytes([chain.ordinal]) + b"\xff" * 64
 
 
 class Balances(Stage):
@@ -48,7 +51,7 @@ class Balances(Stage):
     in_order = from_start = True
     job_rows = {Block: 20_000, Log: 50_000, TokenTransfer: 15_000}
     block_tables = (BalanceChange, BalanceCorrection)
-    other_bulk_tables = (Holding,)
+    other_bulk_tables = (Holding, Tally)
 
     def pending(self, progress: Progress, scope: range) -> list[range]:
         if not progress[CORE] or progress[CORE][0].start > scope.start or _started_too_high(progress):
@@ -81,7 +84,9 @@ class Balances(Stage):
             stored = bulk.fetch(Holding, sorted(accounts.values()), "balance", "changed")
             holdings, history = _apply(chain, by_block, accounts, stored, 0 if is_whole(done or [span]) else None)
             bulk.insert(BalanceChange, history)
-            _replace(stored, holdings)
+            _replace(
+                [(*row[:5], stored[name][0]) for name, row in holdings.items() if name in stored], holdings.values()
+            )
             self.finish(chain, span[-1])
 
     def finish(self, chain: Chain, block: int) -> None:
@@ -90,7 +95,8 @@ class Balances(Stage):
     def unwind(self, chain: Chain, first: int) -> None:
         changes = BalanceChange.objects.filter(pk__range=chain.bounds(first))
         if first <= min((span.start for span in chain.indexed(self.name)), default=0):
-            Holding.objects.filter(pk__range=account_bounds(chain)).delete()
+            for model in self.other_bulk_tables:
+                model._default_manager.filter(pk__range=account_bounds(chain)).delete()
         else:
             while rows := list(changes.order_by("-pk").values_list("account", "previous", "pk")[:_UNWOUND_AT_ONCE]):
                 _restore({account: previous for account, previous, _ in rows})
@@ -166,19 +172,30 @@ def _apply(
     return holdings, history
 
 
-def _replace(existing: Collection[bytes], holdings: dict[bytes, bulk.Row]) -> None:
-    bulk.delete(Holding, [account for account in existing if account in holdings])
-    bulk.insert(Holding, [holdings[account] for account in sorted(holdings)])
+def _replace(old: Collection[bulk.Row], new: Collection[bulk.Row]) -> None:
+    """Holding rows. Those that go need only reach as far as their balance."""
+    bulk.delete(Holding, sorted(row[0] for row in old))
+    bulk.insert(Holding, sorted(new, key=itemgetter(0)))
+    tallies.move(old, new)
+
+
+def _present(accounts: list[bytes]) -> dict[bytes, bulk.Row]:
+    found = bulk.fetch(Holding, accounts, "standard", "token", "token_id", "holder", "balance")
+    return {account: (account, *row) for account, row in found.items()}
+
+
+def overwrite(holdings: Collection[bulk.Row]) -> None:
+    """Inside the stage's transaction."""
+    _replace(_present([row[0] for row in holdings]).values(), holdings)
 
 
 def _restore(previous: dict[bytes, int | None]) -> None:
     """Put each account back to the change named, or remove it."""
     states = bulk.fetch(BalanceChange, [key for key in previous.values() if key is not None], "balance", "owner")
-    present = bulk.fetch(Holding, list(previous), "standard", "token", "token_id", "holder")
-    bulk.delete(Holding, list(previous))
+    present = _present(list(previous))
     restored = [
-        (account, *present[account][:3], states[key][1] or present[account][3], states[key][0], key)
+        (*present[account][:4], states[key][1] or present[account][4], states[key][0], key)
         for account, key in previous.items()
         if key is not None
     ]
-    bulk.insert(Holding, restored)
+    _replace(present.values(), restored)

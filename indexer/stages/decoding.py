@@ -3,11 +3,24 @@
 from django.db.models import QuerySet
 
 from indexer import registry, store
-from indexer.models import Block, Chain, DecodedCall, DecodedEvent, Log, Transaction
+from indexer.abi.terms import terms
+from indexer.models import (
+    Block,
+    CallTerm,
+    Chain,
+    DecodedCall,
+    DecodedEvent,
+    EventTerm,
+    Log,
+    Term,
+    Transaction,
+)
 from indexer.node.source import NodeSource
 from indexer.stages.base import Progress, Stage
 from indexer.stages.contracts import Contracts
 from xchain.core import bulk, keys
+
+TERMS: dict[type[DecodedEvent | DecodedCall], type[Term]] = {DecodedEvent: EventTerm, DecodedCall: CallTerm}
 
 _CHORE_ROWS = 5000
 
@@ -17,6 +30,7 @@ class Decoding(Stage):
     needs = Contracts.name
     job_rows = {Block: 20_000, Transaction: 5000, Log: 10_000}
     block_tables = (DecodedEvent, DecodedCall)
+    other_bulk_tables = (EventTerm, CallTerm)
 
     def is_on(self, chain: Chain) -> bool:
         return Contracts().is_on(chain)
@@ -43,14 +57,18 @@ class Decoding(Stage):
                 in_order = rows.filter(pk__range=chain.bounds(first, last)).order_by("pk").values_list("pk", flat=True)
                 last = min([last, *map(keys.block_of, in_order[_CHORE_ROWS : _CHORE_ROWS + 1])])
             bounds = chain.bounds(first, last)
-            for model in self.block_tables:
-                model._default_manager.filter(address=task.address, pk__range=bounds).delete()
+            for model, index in TERMS.items():
+                stale = model._default_manager.filter(address=task.address, pk__range=bounds)
+                index._default_manager.filter(key__in=stale.values_list("pk", flat=True)).delete()
+                stale.delete()
             _decode(chain, logs.filter(pk__range=bounds), calls.filter(pk__range=bounds))
             task.next_block = last + 1
             task.delete() if last == later[-1][-1] else task.save()
 
     def unwind(self, chain: Chain, first: int) -> None:
         super().unwind(chain, first)
+        for index in TERMS.values():
+            index._default_manager.filter(key__range=chain.bounds(first)).delete()
         if first <= min((span.start for span in chain.indexed(self.name)), default=0):
             chain.redecodes.all().delete()
 
@@ -77,5 +95,6 @@ def _decode(chain: Chain, logs: QuerySet[Log], transactions: QuerySet[Transactio
     for key, address, data in call_rows:
         if interfaces[address].fragments and (call := interfaces[address].call(data or b"", {})):
             calls.append((key, address, call.fragment.name, call.arguments))
-    bulk.insert(DecodedEvent, events)
-    bulk.insert(DecodedCall, calls)
+    for (model, index), rows in zip(TERMS.items(), (events, calls), strict=True):
+        bulk.insert(model, rows)
+        bulk.insert(index, [(row[0], term) for row in rows for term in terms(*row[1:])])

@@ -18,11 +18,18 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def client_address(peer: str, forwarded: str) -> str:
+    """Only the last entry is the trusted proxy's own word."""
+    return (forwarded.rpartition(",")[2].strip()[:64] if settings.SYNC.trust_proxy else "") or peer
+
+
+def is_key(key: bytes) -> bool:
+    return bool(settings.API_KEY) and hmac.compare_digest(key, settings.API_KEY.encode())
+
+
 def holds_key(authorization: bytes) -> bool:
     scheme, _, key = authorization.partition(b" ")
-    return (
-        bool(settings.API_KEY) and scheme.lower() == b"bearer" and hmac.compare_digest(key, settings.API_KEY.encode())
-    )
+    return scheme.lower() == b"bearer" and is_key(key)
 
 
 def is_open_to(address: str) -> bool:

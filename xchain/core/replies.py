@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, JsonResponse
 from rest_framework import exceptions
 from rest_framework.response import Response
@@ -23,7 +24,9 @@ def api_error(error: Exception, context: dict[str, Any]) -> Response | None:
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> JsonResponse:
-    text = "Bad request. To reach this server by another name, list it in XCHAIN_ALLOWED_HOSTS."
+    text = "Bad request: it is malformed, or too large."
+    if isinstance(exception, DisallowedHost):
+        text = "Bad request. To reach this server by another name, list it in XCHAIN_ALLOWED_HOSTS."
     return JsonResponse({"error": text, "code": "bad_request"}, status=400)
 
 

@@ -1,0 +1,116 @@
+"""Asks a chain's node for what no index has: ether balances, nonces, code and calls."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from django.conf import settings
+
+from explorer_api import cache, limits
+from indexer.evm import decoding
+from indexer.models import Chain
+from indexer.node.endpoint import Call, Endpoint
+from indexer.node.errors import NodeError, RpcError, WrongChain
+from indexer.node.identity import Identity, identify
+from xchain.core.breaker import Breaker
+from xchain.core.errors import XchainError
+
+_LATEST_SECONDS = 1  # for which an answer about the latest block is used again
+
+_askers = ThreadPoolExecutor(16, "node")  # so that a request need not wait as long as the indexer would
+
+
+class Unavailable(XchainError):
+    """Its text is served, so it says nothing of where the node is."""
+
+
+class Refusal(RpcError):
+    """With the error's data, which holds a call's reason for reverting."""
+
+    data: str | None = None
+
+
+class _Line(Endpoint):
+    def __init__(self, url: str, identity: Identity) -> None:
+        super().__init__(url)
+        self.identity, self.breaker = identity, Breaker(failures=2, open_seconds=5)
+
+    def ask(self, calls: Sequence[Call]) -> list[Any]:
+        """Singly, because some nodes take no batches."""
+        if not self.identified:
+            if self.identity.difference(identify(self)):
+                raise WrongChain
+            self.identified = True
+        answers = [self.exchange({0: call}).get(0, NodeError()) for call in calls]
+        if failure := next((a for a in answers if isinstance(a, NodeError) and not isinstance(a, Refusal)), None):
+            raise failure
+        return [msgspec.json.decode(answer) if isinstance(answer, msgspec.Raw) else answer for answer in answers]
+
+    def _error(self, error: Any) -> RpcError:
+        refusal = Refusal(*super()._error(error).args)
+        data = error.get("data") if isinstance(error, dict) else None
+        refusal.data = f"0x{found.hex()}" if (found := _parsed(decoding.data, data)) is not None else None
+        return refusal
+
+
+_line = lru_cache(1024)(_Line)
+
+
+def ask(chain: Chain, calls: Sequence[Call], *, once: bool = False) -> list[Any]:
+    """For each call its result, or a Refusal. With `once`, a failure is not tried again at another URL."""
+    if not chain.rpc_urls:
+        raise Unavailable(f"This server has no node for {chain}.")
+    if chain.rate_limit and any(limits.overdrawn(str(chain), chain.rate_limit, 1) for _ in calls):
+        raise Unavailable("The node's rate limit is reached.")
+    lines = [_line(url, Identity(chain.chain_id, chain.genesis_hash)) for url in chain.rpc_urls]
+    for line in [line for line in lines if line.breaker.state != "open"][: 1 if once else None]:
+        asking = _askers.submit(line.ask, calls)
+        try:
+            answers = asking.result(settings.API_NODE_SECONDS)
+        except (NodeError, TimeoutError, msgspec.DecodeError, RecursionError):
+            asking.cancel()
+            line.breaker.failed()
+        else:
+            line.breaker.succeeded()
+            return answers
+    raise Unavailable(f"The node of {chain} does not answer.")
+
+
+def balances(chain: Chain, addresses: Sequence[bytes], block: int | None = None) -> list[int]:
+    """In wei, at the node's latest block by default."""
+    return _state(chain, [("eth_getBalance", address) for address in addresses], block)
+
+
+def account(chain: Chain, address: bytes) -> list[int]:
+    """Its balance, its nonce and whether it is a contract."""
+    methods = ("eth_getBalance", "eth_getTransactionCount", "eth_getCode")
+    return _state(chain, [(method, address) for method in methods], None)
+
+
+def _state(chain: Chain, questions: list[tuple[str, bytes]], block: int | None) -> list[int]:
+    final = block is not None and cache.is_final(chain, block)
+    key = cache.key(chain, questions, block, final or chain.head)
+    if (known := cache.get(key)) is None:
+        tag = "latest" if block is None else hex(block)
+        answers = ask(chain, [(method, [f"0x{address.hex()}", tag]) for method, address in questions])
+        known = [_read(method, answer) for (method, _), answer in zip(questions, answers, strict=True)]
+        cache.put(key, known, cache.FINAL_SECONDS if final else _LATEST_SECONDS)
+    return known  # type: ignore[no-any-return]
+
+
+def _read(method: str, answer: Any) -> int:
+    if isinstance(answer, Refusal):
+        raise Unavailable(f"The node refused {method}: {answer.message}")
+    if (value := _parsed(decoding.data if method == "eth_getCode" else decoding.quantity, answer)) is None:
+        raise Unavailable(f"The node has no answer to {method}.")
+    # An account that delegates by EIP-7702 has code, but is no contract.
+    return value if isinstance(value, int) else bool(value) and not value.startswith(b"\xef\x01\x00")
+
+
+def _parsed(parse: Any, text: Any) -> Any:
+    try:
+        return parse(text) if isinstance(text, str) else None
+    except ValueError:
+        return None

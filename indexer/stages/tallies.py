@@ -1,0 +1,42 @@
+"""Counts each token's holders as its holdings change, so that no reader has to."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from indexer.evm.transfers import ERC1155
+from indexer.models import Tally
+from xchain.core import bulk
+
+HOLDERS, UNKNOWN = b"h", b"u"
+
+
+def key(ordinal: int, token: bytes, standard: int, subject: bytes) -> bytes:
+    """`subject` is HOLDERS, UNKNOWN, or an address whose ERC-1155 ids are counted."""
+    return bytes([ordinal]) + token + standard.to_bytes(2) + subject
+
+
+def move(before: Iterable[bulk.Row], after: Iterable[bulk.Row]) -> None:
+    """Takes Holding rows, at least as far as their balance: those that go, and those that come."""
+    totals: Counter[bytes] = Counter()
+    ids: Counter[bytes] = Counter()
+    for rows, step in ((before, -1), (after, 1)):
+        for account, standard, token, token_id, holder, balance, *_ in rows:
+            if balance == 0 or (token_id is not None and standard != ERC1155):
+                continue
+            if balance and standard == ERC1155:
+                ids[key(account[0], token, standard, holder)] += step
+            else:
+                totals[key(account[0], token, standard, HOLDERS if balance else UNKNOWN)] += step
+    for name, (old, new) in _add(ids).items():
+        totals[name[:-20] + HOLDERS] += bool(new) - bool(old)
+    _add(totals)
+
+
+def _add(steps: Mapping[bytes, int]) -> dict[bytes, tuple[int, int]]:
+    """The counts before and after. A count of zero has no row."""
+    changed = sorted(name for name, step in steps.items() if step)
+    old = {name: count for name, (count,) in bulk.fetch(Tally, changed, "count").items()}
+    counts = {name: (old.get(name, 0), old.get(name, 0) + steps[name]) for name in changed}
+    bulk.delete(Tally, list(old))
+    bulk.insert(Tally, [(name, new) for name, (_, new) in counts.items() if new])
+    return counts
