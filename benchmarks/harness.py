@@ -3,13 +3,14 @@
 import argparse
 import compileall
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -36,6 +37,8 @@ def arguments(description: str, blocks: int = 1000) -> argparse.ArgumentParser:
     parser.add_argument("--blocks", type=int, default=blocks)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--postgres", default="postgresql://localhost/postgres", help="a server to make databases on")
+    parser.add_argument("--broker", default="amqp://localhost", help="for Celery")
+    parser.add_argument("--redis", default="redis://localhost")
     return parser
 
 
@@ -63,6 +66,38 @@ def started(*command: str, **options) -> Iterator[subprocess.Popen]:
             yield process
         finally:
             process.terminate()
+
+
+@contextmanager
+def server(env: dict[str, str], *arguments: str) -> Iterator[tuple[str, subprocess.Popen]]:
+    """`serve` or `run`, and its URL."""
+    with started(
+        *XCHAIN, *arguments, "--port=0", env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
+        yield re.search(r"http://\S+(?=/)", process.stdout.readline())[0], process
+
+
+def background(env: dict[str, str], *arguments: str) -> AbstractContextManager[subprocess.Popen]:
+    return started(*XCHAIN, *arguments, env=env, stderr=subprocess.DEVNULL, start_new_session=True)
+
+
+@contextmanager
+def workers(env: dict[str, str], count: int, processes: int) -> Iterator[list[subprocess.Popen]]:
+    """Celery workers that are ready for jobs."""
+    xchain(env, "status")  # migrates
+    with ExitStack() as stack:
+        made = [stack.enter_context(background(env, "worker", f"--workers={processes}")) for _ in range(count)]
+        until(lambda: sql(env["DATABASE_URL"], "SELECT count(*) FROM xchain_process") >= count * processes)
+        time.sleep(1)  # they subscribe last
+        yield made
+
+
+def until(check: Callable[[], object], pause: float = 0.02) -> float:
+    """Seconds until it holds."""
+    begun = time.perf_counter()
+    while not check():
+        time.sleep(pause)
+    return time.perf_counter() - begun
 
 
 @contextmanager

@@ -1,70 +1,97 @@
-"""Times a new block from its `newHeads` notice to the API, while `run` fills history with every stage on."""
+"""Times a new block from its `newHeads` notice to the API, with every stage on."""
 
 import json
 import statistics
-import subprocess
 import threading
 import time
-import urllib.request
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
+import urllib3
 from websockets.sync.server import serve
 
 from benchmarks import harness
-from benchmarks.serving import Client
+from xchain.core.threads import in_background
 
-NEW_BLOCKS = 100
+NEW_BLOCKS, BLOCKS_A_SECOND = 150, 10
 
 
 def set_head(node: str, number: int) -> None:
-    urllib.request.urlopen(node, json.dumps({"id": 1, "method": "replay_setHead", "params": [number]}).encode()).close()
+    urllib3.request("POST", node, json={"id": 1, "method": "replay_setHead", "params": [number]})
 
 
-def measure(node: str, database: str, blocks: int) -> list[float]:
-    sockets, subscribed, delays = [], threading.Event(), []
+@contextmanager
+def announcer() -> Iterator[tuple[str, list]]:
+    """A node's WebSocket, and its subscribers."""
+    sockets = []
 
     def session(socket) -> None:
         for request in map(json.loads, socket):
             socket.send(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": "0x8a"}))
             if request["method"] == "eth_subscribe":
                 sockets.append(socket)
-                subscribed.set()
 
-    set_head(node, blocks - NEW_BLOCKS - 1)
-    with serve(session, "127.0.0.1", 0) as heads, harness.environment(database) as env:
+    with serve(session, "127.0.0.1", 0) as heads:
         threading.Thread(target=heads.serve_forever, daemon=True).start()
-        command = [*harness.XCHAIN, "run", "--rpc", node, "--ws", f"ws://127.0.0.1:{heads.socket.getsockname()[1]}"]
-        with harness.started(
-            *command, "--port=0", env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        ) as server:
-            client = Client(server.stdout.readline().split()[-1])
-            subscribed.wait()
-            for number in range(blocks - NEW_BLOCKS, blocks):
-                if client.has(f"blocks/{blocks - NEW_BLOCKS - 2}"):
-                    break  # history has arrived
+        yield f"ws://127.0.0.1:{heads.socket.getsockname()[1]}", sockets
+
+
+def start(stack: ExitStack, options, mode: str, *flags: str) -> str:
+    database = "" if mode == "SQLite" else stack.enter_context(harness.postgres_database(options.postgres, "head"))
+    env = stack.enter_context(harness.environment(database))
+    if mode != "Celery":
+        return stack.enter_context(harness.server(env, "run", *flags))[0]
+    env |= {"CELERY_BROKER_URL": options.broker, "REDIS_URL": options.redis}
+    stack.enter_context(harness.workers(env, 1, 3))
+    url, _ = stack.enter_context(harness.server(env, "serve"))
+    stack.enter_context(harness.background(env, "listen", *flags))
+    return url
+
+
+def measure(options, node: str, mode: str, backfill: bool) -> list[float]:
+    new, announced, delays = range(options.blocks - NEW_BLOCKS, options.blocks), {}, []
+    set_head(node, new.start - 1)
+    with announcer() as (ws, sockets), ExitStack() as stack:
+        url = start(stack, options, mode, "--rpc", node, "--ws", ws, "--from", str(0 if backfill else new.start - 1))
+
+        def has(number: int) -> bool:
+            return urllib3.request("GET", f"{url}/api/v1/chains/138/blocks/{number}").status == 200
+
+        def mine() -> None:
+            for number in new:
                 set_head(node, number)
+                announced[number] = time.perf_counter()
                 notice = {"subscription": "0x8a", "result": {"number": hex(number)}}
-                begun = time.perf_counter()
                 sockets[-1].send(json.dumps({"jsonrpc": "2.0", "method": "eth_subscription", "params": notice}))
-                while not client.has(f"blocks/{number}"):
-                    time.sleep(0.01)
-                delays.append(1000 * (time.perf_counter() - begun))
-                time.sleep(0.2)
-            sockets[-1].close()
+                time.sleep(
+                    max(announced[new.start] + (number - new.start + 1) / BLOCKS_A_SECOND - time.perf_counter(), 0)
+                )
+
+        harness.until(lambda: sockets and has(new.start - 1))
+        mining = in_background(mine)
+        for number in new:
+            harness.until(lambda: number in announced and has(number), 0.01)
+            delays.append(1000 * (time.perf_counter() - announced[number]))
+            if backfill and number % 10 == 0 and has(new.start - 2):
+                break  # history has arrived
+        mining.result()
+        sockets[-1].close()
     return delays
 
 
 def main() -> None:
     options = harness.arguments(__doc__).parse_args()
     harness.compile_xchain()
-    with (
-        harness.replay_node(harness.make_chain(options.blocks, options.seed, "--calls")) as node,
-        harness.postgres_database(options.postgres, "head") as database,
-    ):
-        print("| Milliseconds | Median | p95 | Blocks timed |\n| --- | --: | --: | --: |")
-        for kind, url in (("SQLite", ""), ("PostgreSQL", database)):
-            delays = measure(node, url, options.blocks)
-            p95 = statistics.quantiles(delays, n=20, method="inclusive")[-1]
-            print(f"| {kind} | {statistics.median(delays):.0f} | {p95:.0f} | {len(delays)} |")
+    with harness.replay_node(harness.make_chain(options.blocks, options.seed, "--calls")) as node:
+        print("| Milliseconds | Meanwhile | Median | p95 | Blocks timed |\n| --- | --- | --: | --: | --: |")
+        for mode in ("SQLite", "PostgreSQL", "Celery"):
+            for backfill in (False, True):
+                delays = measure(options, node, mode, backfill)
+                median, p95 = statistics.median(delays), statistics.quantiles(delays, n=20, method="inclusive")[-1]
+                print(
+                    f"| {mode} | {'A backfill' if backfill else ''} | {median:.0f} | {p95:.0f} | {len(delays)} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

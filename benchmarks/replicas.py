@@ -1,7 +1,5 @@
 """An EVM replica's bootstrap beside `backfill` of the same chain, its bytes on the wire, its memory and its latency."""
 
-import re
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -15,13 +13,6 @@ import zstandard
 from benchmarks import harness
 from indexer.demo.chain import DemoChain
 from indexer.demo.node import DemoNode
-
-
-@contextmanager
-def running(env: dict[str, str], *arguments: str) -> Iterator[tuple[str, subprocess.Popen]]:
-    command = [*harness.XCHAIN, *arguments, "--port", "0"]
-    with harness.started(*command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        yield re.search(r"http://\S+(?=/)", process.stdout.readline())[0], process
 
 
 @contextmanager
@@ -51,7 +42,7 @@ def bootstrap(options, kind: str, blocks: int, calls: list[str], flags: list[str
         for _ in range(rounds):
             with database(kind, options.postgres, "source") as source, database(kind, options.postgres, "copy") as copy:
                 floor = harness.xchain(source, "backfill", "--rpc", node, *flags)
-                with running(source, "serve") as (url, server):
+                with harness.server(source, "serve") as (url, server):
                     run = harness.xchain(copy, "replicate", "--source", url, *flags)
                     served, sent = harness.peak_memory(psutil.Process(server.pid)), wire_bytes(url)
                 pairs.append((run.seconds, floor.seconds))
@@ -74,8 +65,10 @@ def latency(options) -> None:
         node = DemoNode(chain, 0)
         stack.callback(node.shutdown)
         env = stack.enter_context(harness.environment()) | {"XCHAIN_POLL_SECONDS": "0.3"}
-        source, _ = stack.enter_context(running(env, "run", "--rpc", node.url))
-        replica, _ = stack.enter_context(running(stack.enter_context(harness.environment()), "run", "--source", source))
+        source, _ = stack.enter_context(harness.server(env, "run", "--rpc", node.url))
+        replica, _ = stack.enter_context(
+            harness.server(stack.enter_context(harness.environment()), "run", "--source", source)
+        )
 
         def has(url: str) -> float:
             while urllib3.request("GET", f"{url}/api/v1/chains/138/blocks/{chain.head}").status != 200:

@@ -59,6 +59,9 @@ def test_a_standby_takes_over_from_a_leader_that_hangs_with_a_lock(new_database,
     assert "hangs with a lock" in new.output
     os.killpg(old.pid, signal.SIGCONT)
     old.says("no longer following")
+    for send in (signal.SIGSTOP, signal.SIGTERM, signal.SIGCONT):  # any of its threads may then get the signal
+        os.killpg(old.pid, send)
+    assert old.finish(20).returncode == 0
     assert [
         "0x" + digest.hex() for digest in Block.objects.order_by("pk").values_list("hash", flat=True)
     ] == node.hashes()

@@ -1,5 +1,5 @@
 import logging
-import signal
+import time
 from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
@@ -26,4 +26,4 @@ class Command(commands.Command):
             log.warning("there is no chain to follow yet; add --rpc URL, or wait for another process to add one")
         with suppress(KeyboardInterrupt), server.watched("listen"), following.following(chains, options, only):
             while True:
-                signal.pause()
+                time.sleep(0.2)  # a signal that another thread gets would not end a longer wait
