@@ -11,7 +11,8 @@ from indexer import signatures
 from indexer.abi.files import Abi, fragments_of
 from indexer.abi.interface import Interface
 from indexer.abi.types import Fragment
-from indexer.models import Chain, ContractAbi, ProxyLink, Redecode
+from indexer.models import Chain, ContractAbi, ProxyLink, Redecode, Resend, SearchIndex
+from xchain.core import bulk
 from xchain.core.database import lock_until_commit, writing
 
 DECODING = "decoding"  # the stage whose lock guards the registry
@@ -60,6 +61,10 @@ def changed(chain: Chain, addresses: Iterable[bytes]) -> None:
             unique_fields=["chain", "address"],
             update_fields=["next_block"],
         )
+    if SearchIndex.objects.filter(chain=chain).exists():
+        # As new rows, so that a job on the old ones cannot tick them off.
+        bulk.delete(Resend, list(_among(chain.resends.values_list("pk", flat=True), "address", affected)))
+        Resend.objects.bulk_create([Resend(chain=chain, address=address) for address in sorted(affected)], _AT_ONCE)
     chain.abi_revision = secrets.randbits(62) + 1
     chain.save(update_fields=["abi_revision"])
 

@@ -6,15 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.apps import apps
 from django.db import transaction
+from django.db.models import F
 
 from indexer import chains, registry, reorgs, stages, store
 from indexer.abi.files import Abi
 from indexer.demo.chain import DemoChain
 from indexer.demo.world import COIN, SPLITTER
-from indexer.models import CORE_TABLES, BlockRow, Chain, Lookup
+from indexer.models import CORE_TABLES, BlockRow, Chain, Lookup, SearchIndex
 from indexer.stages import lookups
 from indexer.stages.runner import Runner
-from tests.support import forge
+from indexer.stages.search import Search
+from tests.support import forge, opensearch
 from tests.support.api import Api
 from tests.support.processes import XCHAIN, backfill, backfill_all, command, eventually
 from xchain.core.database import exclusive, writing
@@ -24,9 +26,10 @@ ABI = [{"name": "transfer", "inputs": [{"name": "to", "type": "address"}, {"name
 
 
 @pytest.fixture
-def access(database, node, settings, monkeypatch):
+def access(database, node, stage, settings, monkeypatch):
     """Blocks 0 to 40, with something for every stage to do. The lookups' services know nothing."""
     settings.SOURCIFY_URL = settings.FOURBYTE_URL = "http://127.0.0.1"
+    settings.SEARCH_URL = opensearch.url() if stage.name == Search.name else ""
     monkeypatch.setattr(lookups, "_get", lambda base, path: {"results": []})
     result = node.result
 
@@ -60,7 +63,9 @@ def everything():
         ignored = ("generation", "abi_revision", "head", "head_seen_at")
         columns = [f.attname for f in model._meta.concrete_fields if not f.auto_created and f.name not in ignored]
         rows[model.__name__] = sorted(model.objects.values_list(*columns), key=repr)
-    return rows | {Lookup.__name__: None}
+    # The index's name is random. What it holds counts instead.
+    held = [document for index in SearchIndex.objects.all() for document in opensearch.documents(index.name).items()]
+    return rows | {Lookup.__name__: None, SearchIndex.__name__: dict(held)}
 
 
 def unwind(access, stage, first):
@@ -68,6 +73,10 @@ def unwind(access, stage, first):
     with writing():
         stage.unwind(chain, first)
         store.unmark(chain, stage.name, range(first, 2**32))
+        Chain.objects.update(generation=F("generation") + 1)
+    if stage.name == Search.name:
+        store.refresh(chain)
+        stage.do_chore(chain)  # it deletes behind the unwinding
 
 
 @EVERY_STAGE
@@ -160,7 +169,7 @@ def test_stages_are_turned_on_later_without_fetching_blocks_again(database, node
     node.requests.clear()
     backfill_all(node, "--skip-stage", "tokens")
     pending = {name: state["pending"] for name, state in api.chain()["stages"].items() if state["on"]}
-    assert pending == {"topics": 0, "tokens": 41, "balances": 41, "traces": 0}
+    assert pending == {"topics": 0, "tokens": 41, "balances": 41, "statistics": 0, "traces": 0}
     backfill_all(node)
     assert "balances   blocks 0-40; 0 to do" in command("status")
     assert not node.calls("eth_getBlockReceipts")

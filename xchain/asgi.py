@@ -14,8 +14,9 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 
 http = get_asgi_application()  # sets Django up, which the routes need
 
+from explorer_api.feed_consumer import sockets as feeds  # noqa: E402
 from sync.api.urls import sockets  # noqa: E402
 
 application = ProtocolTypeRouter(
-    {"http": http, "websocket": URLRouter([*sockets, re_path("", WebsocketDenier.as_asgi())])}
+    {"http": http, "websocket": URLRouter([*feeds, *sockets, re_path("", WebsocketDenier.as_asgi())])}
 )

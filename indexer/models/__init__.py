@@ -13,12 +13,15 @@ from indexer.models.contracts import (
     Signature,
     Term,
 )
+from indexer.models.search import Resend, SearchIndex
+from indexer.models.statistics import ActiveAddress, EventCount, Rollup
 from indexer.models.tokens import BalanceChange, BalanceCorrection, Holding, Probed, Tally, Token, account_key
 from indexer.models.traces import CreatedContract, InternalTransaction, Trace
 
 __all__ = [
     "CORE",
     "CORE_TABLES",
+    "ActiveAddress",
     "BalanceChange",
     "BalanceCorrection",
     "Block",
@@ -30,6 +33,7 @@ __all__ = [
     "CreatedContract",
     "DecodedCall",
     "DecodedEvent",
+    "EventCount",
     "EventTerm",
     "Holding",
     "IndexedRange",
@@ -42,6 +46,9 @@ __all__ = [
     "ProxyLink",
     "Redecode",
     "Reorg",
+    "Resend",
+    "Rollup",
+    "SearchIndex",
     "Signature",
     "Tally",
     "Term",

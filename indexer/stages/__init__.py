@@ -9,12 +9,25 @@ from indexer.stages.base import Stage
 from indexer.stages.contracts import Contracts
 from indexer.stages.decoding import Decoding
 from indexer.stages.lookups import FourByte, Sourcify
+from indexer.stages.search import Search
+from indexer.stages.statistics import Statistics
 from indexer.stages.tokens import Tokens
 from indexer.stages.topics import Topics
 from indexer.stages.traces import Traces
 
 # A stage stands after the one it needs. Locks are taken in this order, and stages unwind in the reverse.
-ALL: tuple[Stage, ...] = (Topics(), Tokens(), Balances(), Contracts(), Sourcify(), Decoding(), FourByte(), Traces())
+ALL: tuple[Stage, ...] = (
+    Topics(),
+    Tokens(),
+    Balances(),
+    Contracts(),
+    Sourcify(),
+    Decoding(),
+    FourByte(),
+    Statistics(),
+    Search(),
+    Traces(),
+)
 BY_NAME = {stage.name: stage for stage in ALL}
 TABLES = tuple(model for stage in ALL for model in stage.bulk_tables)
 

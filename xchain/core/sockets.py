@@ -2,10 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.http.request import split_domain_port, validate_host
 
 EXTENSION = "xchain.link"  # in an ASGI scope's `extensions`
 _FRAGMENT_BYTES = 2**18  # so that progress shows, and pings can pass, within a large message
@@ -23,6 +26,29 @@ def frames(text: bytes) -> list[bytes]:
         )
         for at in starts
     ]
+
+
+def joined(framed: Iterable[bytes]) -> list[bytes]:
+    """Many small frames as a few writes. Each ends where a frame does, so that a ping can go between."""
+    writes = [bytearray()]
+    for frame in framed:
+        if len(writes[-1]) >= _FRAGMENT_BYTES:
+            writes.append(bytearray())
+        writes[-1] += frame
+    return [bytes(write) for write in writes if write]
+
+
+def headers_of(scope: Mapping[str, Any]) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+
+
+def names_allowed(headers: Mapping[str, str]) -> bool:
+    """Programs send no Origin. A browser does, and a foreign page must not read a loopback server."""
+    names = [headers.get("host", "")]
+    with suppress(ValueError):
+        names += [urlsplit(headers["origin"]).netloc] if "origin" in headers else []
+        return all(validate_host(split_domain_port(name)[0], settings.ALLOWED_HOSTS) for name in names)
+    return False
 
 
 class Link:
