@@ -60,7 +60,7 @@ def everything():
     """All rows of all tables, less the surrogate keys, what only counts changes, and answers from outside."""
     rows = {}
     for model in apps.get_app_config("indexer").get_models():
-        ignored = ("generation", "abi_revision", "head", "head_seen_at")
+        ignored = ("generation", "abi_revision", "head", "head_seen_at", "head_time")
         columns = [f.attname for f in model._meta.concrete_fields if not f.auto_created and f.name not in ignored]
         rows[model.__name__] = sorted(model.objects.values_list(*columns), key=repr)
     # The index's name is random. What it holds counts instead.
