@@ -1,40 +1,54 @@
 """The index in Django's admin, read-only: an edited row would no longer match its hashes."""
 
-import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from django.contrib import admin
-from django.core.paginator import Paginator
 from django.db import models
 from django.http import HttpRequest
+from django.utils.html import format_html
+from unfold.admin import ModelAdmin
 
 from indexer import models as index
 from indexer.admin_forms import AbiForm, SignatureForm
-from indexer.models import BlockRow, Chain
-from xchain.core import keys
+from indexer.admin_lists import ChainFilter, KeyedList
+from indexer.models import Chain
+from xchain.core import formats
 from xchain.core.fields import BytesField
 from xchain.core.redaction import redact
 
-_MOST_COUNTED = 10_000
 
-
-def _shown(field: "models.Field[Any, Any]") -> str | Callable[[models.Model], str | None]:
+def _shown(field: "models.Field[Any, Any]", *, short: bool) -> str | Callable[[models.Model], str | None]:
     if not isinstance(field, BytesField):
         return field.name
 
     @admin.display(description=str(field.verbose_name))
     def as_hex(row: models.Model) -> str | None:
-        return None if (value := getattr(row, field.name)) is None else "0x" + value.hex()
+        if (value := getattr(row, field.name)) is None:
+            return None
+        whole = "0x" + value.hex()
+        if short:
+            return format_html('<span class="hex" title="{}">{}</span>', whole, formats.shortened(whole))
+        return format_html('<span class="hex whole">{}</span>', whole)
 
     as_hex.__name__ = field.name
     return as_hex
 
 
-class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+class ReadOnlyAdmin(ModelAdmin):  # type: ignore[misc]
+    """Its list never counts or sorts a whole table."""
+
     columns: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    searched: tuple[str, ...] = ()  # columns of bytes that lead an index
+
+    actions = None
+    list_per_page = 50
+    list_select_related = False
+    ordering = ["-pk"]
+    show_facets = admin.ShowFacets.NEVER
+    sortable_by = ()
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -45,84 +59,62 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        return lookup == "chain"  # others would read a whole table, or spell out the password in rpc_urls
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
+        return KeyedList
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        related = [name for name in self.columns if name in ("chain", "user")]
+        return super().get_queryset(request).prefetch_related(*related)
+
+    def get_search_fields(self, request: HttpRequest) -> Any:
+        return self.searched
+
     @cached_property
-    def _fields(self) -> dict[str, Any]:
-        return {field.name: _shown(field) for field in self.opts.concrete_fields if field.name not in self.hidden}
+    def _stored(self) -> dict[str, Any]:
+        return {field.name: field for field in self.opts.concrete_fields if field.name not in self.hidden}
 
     def get_list_display(self, request: HttpRequest) -> Any:
-        return [self._fields.get(name, name) for name in self.columns]
+        return [_shown(self._stored[name], short=True) if name in self._stored else name for name in self.columns]
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return list((dict(zip(self.columns, self.columns, strict=True)) | self._fields).values())
+        return self._fields
 
     get_readonly_fields = get_fields
+
+    @cached_property
+    def _fields(self) -> list[Any]:
+        stored = {name: _shown(field, short=False) for name, field in self._stored.items()}
+        return list((dict(zip(self.columns, self.columns, strict=True)) | stored).values())
 
 
 @admin.register(Chain)
 class ChainAdmin(ReadOnlyAdmin):
-    columns = ("chain_id", "profile", "nodes", "head", "error", "halt")
+    columns = ("chain_id", "profile", "nodes", "head", "paused", "error", "halt")
     hidden = ("rpc_urls", "ws_urls")
 
     def nodes(self, chain: Chain) -> str:
         return ", ".join(map(redact, chain.rpc_urls + chain.ws_urls))
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        return False  # a filter such as rpc_urls__icontains would spell out a password
-
 
 class _OfChainAdmin(ReadOnlyAdmin):
-    list_select_related = True
+    list_filter = [ChainFilter]
 
 
-class _CappedPaginator(Paginator):  # type: ignore[type-arg]
-    @cached_property
-    def count(self) -> int:
-        return int(self.object_list[:_MOST_COUNTED].count())  # type: ignore[attr-defined]
+class _BlockRowAdmin(_OfChainAdmin):
+    search_help_text = "A hash, an address or a block number"
+
+    def get_search_fields(self, request: HttpRequest) -> Any:
+        return self.searched or ["id"]
 
 
-class _ChainFilter(admin.SimpleListFilter):
-    title = parameter_name = "chain"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(str(chain.ordinal), str(chain)) for chain in Chain.objects.all()]
-
-    def queryset(self, request: HttpRequest, queryset: models.QuerySet[BlockRow]) -> models.QuerySet[BlockRow]:
-        if (chosen := self.value()) in dict(self.lookup_choices):
-            return queryset.filter(pk__range=keys.bounds(int(chosen or 0)))
-        return queryset
+class _TokenAdmin(ReadOnlyAdmin):
+    list_display_links = None  # its keys are bytes, which do not go into a URL
 
 
-class _BigTableAdmin(ReadOnlyAdmin):
-    """Never counts or sorts a whole table."""
-
-    ordering = ["-pk"]
-    paginator = _CappedPaginator
-    show_facets = admin.ShowFacets.NEVER
-    show_full_result_count = False
-    sortable_by = ()
-
-
-class _BlockRowAdmin(_BigTableAdmin):
-    list_filter = [_ChainFilter]
-    search_fields = ["id"]
-    search_help_text = "A hash or an address."
-
-    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        if not (term := search_term.strip()):
-            return queryset, False
-        if not re.fullmatch("0x([0-9a-fA-F]{2})+", term):
-            return queryset.none(), False
-        indexed = [(own.fields[0], bytes.fromhex(term[2:])) for own in self.opts.indexes]
-        return queryset.filter(models.Q(*indexed, _connector=models.Q.OR)) if indexed else queryset.none(), False
-
-
-class _ListOnlyAdmin(_BigTableAdmin):
-    """Its keys are bytes, which do not go into a URL."""
-
-    list_display_links = None
-
-
-class _AddingAdmin(_BigTableAdmin):
+class AddingAdmin(ReadOnlyAdmin):
     adding_form: Any
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -133,6 +125,13 @@ class _AddingAdmin(_BigTableAdmin):
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return super().get_fields(request, obj) if obj else ()
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        return [(None, {"fields": self.get_fields(request, obj)})]
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        context |= {"show_save_and_continue": False}
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
         return super().get_form(request, obj, change, **kwargs) if obj else self.adding_form
@@ -145,26 +144,36 @@ class _AddingAdmin(_BigTableAdmin):
         """The form has."""
 
 
-admin.site.register(
-    index.ContractAbi,
-    _AddingAdmin,
-    columns=("chain", "address", "version", "name", "source", "verified"),
-    adding_form=AbiForm,
-)
-admin.site.register(index.Signature, _AddingAdmin, columns=("selector", "text", "source"), adding_form=SignatureForm)
-for _model, _base, _columns in (
-    (index.IndexedRange, _OfChainAdmin, "chain stage first last"),
-    (index.ParkedBlock, _OfChainAdmin, "chain number reason tried_at"),
-    (index.Reorg, _OfChainAdmin, "chain first depth seen_at"),
-    (index.Block, _BlockRowAdmin, "number hash timestamp transaction_count"),
-    (index.Transaction, _BlockRowAdmin, "block_number hash sender recipient value success"),
-    (index.Log, _BlockRowAdmin, "block_number log_index address topic0"),
-    (index.TokenTransfer, _BlockRowAdmin, "block_number standard token sender recipient value token_id"),
-    (index.Withdrawal, _BlockRowAdmin, "block_number index address amount"),
-    (index.InternalTransaction, _BlockRowAdmin, "block_number kind sender recipient value success"),
-    (index.CreatedContract, _BlockRowAdmin, "block_number kind creator address"),
-    (index.BalanceCorrection, _BlockRowAdmin, "block_number token holder token_id summed actual"),
-    (index.Token, _ListOnlyAdmin, "chain address standard name symbol decimals total_supply"),
-    (index.ProxyLink, _BigTableAdmin, "chain proxy target kind block"),
-):
-    admin.site.register(_model, _base, columns=tuple(_columns.split()))
+@admin.register(index.ContractAbi)
+class AbiAdmin(AddingAdmin):
+    adding_form = AbiForm
+    columns = ("address", "chain", "version", "name", "source", "verified")
+    searched, search_help_text = ("address",), "An address"
+
+
+@admin.register(index.Signature)
+class SignatureAdmin(AddingAdmin):
+    adding_form = SignatureForm
+    columns = ("selector", "text", "source")
+    searched, search_help_text = ("selector",), "A selector, or an event's first topic"
+
+
+for _model, _base, _columns, _searched in (
+    (index.IndexedRange, _OfChainAdmin, "stage chain first last", ""),
+    (index.ParkedBlock, _OfChainAdmin, "number chain reason tried_at", ""),
+    (index.Reorg, _OfChainAdmin, "first chain depth old_hash new_hash seen_at", ""),
+    (index.Block, _BlockRowAdmin, "number hash miner timestamp transaction_count", "hash miner"),
+    (index.Transaction, _BlockRowAdmin, "hash block_number sender recipient value success",
+     "hash sender recipient contract_address"),
+    (index.Log, _BlockRowAdmin, "block_number log_index address topic0", "address"),
+    (index.TokenTransfer, _BlockRowAdmin, "block_number standard token sender recipient value token_id",
+     "token sender recipient"),
+    (index.Withdrawal, _BlockRowAdmin, "block_number index address amount", "address"),
+    (index.InternalTransaction, _BlockRowAdmin, "block_number kind sender recipient value success", "sender recipient"),
+    (index.CreatedContract, _BlockRowAdmin, "block_number kind creator address", "creator address"),
+    (index.BalanceCorrection, _BlockRowAdmin, "block_number token holder token_id summed actual", "token holder"),
+    (index.Token, _TokenAdmin, "address chain standard name symbol decimals total_supply", "key"),
+    (index.ProxyLink, _OfChainAdmin, "proxy chain target kind block", "proxy target"),
+):  # fmt: skip
+    _options = {"columns": tuple(_columns.split()), "searched": tuple(_searched.split())}
+    admin.site.register(_model, _base, search_help_text=_base.search_help_text or "An address", **_options)

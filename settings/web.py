@@ -7,7 +7,8 @@ INSTALLED_APPS = [
     "indexer",
     "sync",
     "explorer_api",
-    "django.contrib.admin.apps.SimpleAdminConfig",
+    "xchain.console.apps.Unfold",
+    "xchain.console.apps.Admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -42,6 +43,20 @@ TEMPLATES = [
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
 ]
+
+_INDIGO = {50: "#eef2ff", 100: "#e0e7ff", 200: "#c7d2fe", 300: "#a5b4fc", 400: "#93a0fb", 500: "#818cf8",
+           600: "#4f46e5", 700: "#4338ca", 800: "#3730a3", 900: "#312e81", 950: "#1e1b4b"}  # fmt: skip
+UNFOLD = {
+    "SITE_TITLE": "xchain",
+    "SITE_HEADER": "xchain",
+    "SITE_SUBHEADER": "Console",
+    "SITE_ICON": "/static/xchain/icon.svg",
+    "SITE_FAVICONS": [{"rel": "icon", "href": "/static/xchain/icon.svg"}],
+    "STYLES": ["/static/xchain/parts.css", "/static/xchain/console.css"],
+    "SHOW_HISTORY": False,
+    "COLORS": {"primary": {str(weight): colour for weight, colour in _INDIGO.items()}},
+    "SIDEBAR": {"navigation": "xchain.console.site.navigation"},
+}
 
 STATIC_URL = "static/"
 WHITENOISE_USE_FINDERS = True  # no collectstatic step

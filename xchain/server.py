@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import ipaddress
 import logging
 import os
 import signal
@@ -17,7 +18,8 @@ from django.db import connection
 
 from indexer import chains
 from sync import service
-from xchain.core import presence, schema
+from xchain.console import logins, standing
+from xchain.core import presence, schema, workers
 from xchain.core.access import is_loopback
 from xchain.core.commands import whole_number
 from xchain.core.errors import XchainError
@@ -54,6 +56,7 @@ def prepare() -> None:
     for name in settings.UNSUPPORTED:
         log.warning("%s is set, but has no effect", name)
     schema.prepare(logins=True)
+    logins.add_permissions()
     chains.ensure_indexes()
 
 
@@ -62,7 +65,8 @@ def watched(role: str) -> Iterator[None]:
     """Reports on this process meanwhile, and takes its turn at the alerts."""
 
     def details() -> dict[str, Any]:
-        return {"streams": service.current.summary(), "broker": bool(settings.BROKER_URL) and role != "serve"}
+        streams = {"streams": service.current.summary(), "standing": standing.of_streams(service.current)}
+        return streams | {"broker": bool(settings.BROKER_URL) and role != "serve"}
 
     with presence.present(role, details), monitoring():
         yield
@@ -84,6 +88,11 @@ def serve(listener: socket.socket) -> None:
     """Until SIGINT or SIGTERM. Then it takes no new connection, and finishes the requests that it has."""
     with suppress(KeyboardInterrupt):  # before it was up
         _serve(listener)
+    workers.stop_all()  # the console's tasks
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def _serve(listener: socket.socket) -> None:
@@ -106,7 +115,10 @@ def _serve(listener: socket.socket) -> None:
             listener.close()  # Twisted has a copy
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: reactor.callFromThread(self._drain))
-            print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}/", flush=True)
+            print(f"Serving on {_url(host, port)}/", flush=True)
+            if welcome:
+                own = _url("localhost" if ipaddress.ip_address(host).is_unspecified else host, port)
+                print(f"Create the console's first login at {own}{welcome}", flush=True)
 
         def _drain(self) -> None:
             if health.draining.is_set():  # asked twice
@@ -123,6 +135,7 @@ def _serve(listener: socket.socket) -> None:
             else:
                 asyncio.get_event_loop().call_later(0.1, self.stop)  # the last reply is still in a buffer
 
+    welcome = logins.welcome_path()
     connection.close()
     gc.freeze()
     if is_loopback(host := listener.getsockname()[0]):

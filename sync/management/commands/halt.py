@@ -1,12 +1,9 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from indexer import chains
-from sync import streams
-from sync.evm import replication
+from sync import halts, streams
 from sync.records import EVM
 from xchain.core import commands, schema
-from xchain.core.errors import XchainError, one_line
 
 
 class Command(commands.Command):
@@ -19,9 +16,4 @@ class Command(commands.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         if (stream := options["stream"]).db_type == EVM:
             schema.prepare()
-            was = replication.clear_halt(chain := chains.get(streams.chain_id(stream)))
-            if chain.halt and not was:
-                raise XchainError(f"{chain} is read from a node, and only a rollback clears its halt: {chain.halt}")
-        else:
-            was = streams.own_replica(stream).clear_halt()
-        self.stdout.write(f"{stream}: " + (f"cleared the halt ({one_line(was['reason'])})" if was else "not halted"))
+        self.stdout.write(halts.clear(stream))

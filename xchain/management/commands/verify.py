@@ -6,9 +6,9 @@ from django.conf import settings
 from indexer import chains
 from indexer.management import options as shared
 from indexer.models import Chain
-from indexer.verification import verify
 from sync import streams
 from sync.hub import Entry
+from xchain import operations
 from xchain.core import commands, schema
 from xchain.core.errors import XchainError
 from xchain.core.progress import progress
@@ -37,29 +37,16 @@ class Command(commands.Command):
             self.stdout.write("This database has no chains.")
         faults = sum(self._verify(chain, not options["skip_senders"]) for chain in chosen)
         if faults := faults + sum(map(self._verify_stream, entries)):
-            raise XchainError(f"{faults} checks failed. Roll back to below the first such block, and index again")
+            raise XchainError(operations.failed_checks(faults))
 
     def _verify_stream(self, entry: Entry) -> int:
-        settings.SYNC.recompute = settings.SYNC.check_state = True  # whatever a client was told to skip
-        replica, faults = streams.replica(entry), 0
         with progress(str(entry.stream)) as report:
-            for faults, fault in enumerate(replica.verify(report), 1):  # noqa: B007
-                self.stderr.write(f"{entry.stream}: {fault}")
-        extent = f"checked up to block {tip.height}" if (tip := replica.stored_state().tip) else "no blocks"
-        self.stdout.write(f"{entry.stream}: {extent}; {faults or 'no'} faults")
+            faults, summary = operations.verify_stream(entry, report, self.stderr.write)
+        self.stdout.write(summary)
         return faults
 
     def _verify(self, chain: Chain, senders: bool) -> int:
-        blocks = waived = faults = 0
         with progress(str(chain)) as report:
-            for findings in verify(chain, report, senders=senders):
-                blocks, waived, faults = (
-                    blocks + findings.blocks,
-                    waived + findings.waived,
-                    faults + len(findings.faults),
-                )
-                for fault in findings.faults:
-                    self.stderr.write(fault)
-        partly = f", {waived} of them only in part (--unchecked)" if waived else ""
-        self.stdout.write(f"{chain}: {blocks} blocks checked{partly}; {faults or 'no'} faults")
+            faults, summary = operations.verify_chain(chain, report, self.stderr.write, senders=senders)
+        self.stdout.write(summary)
         return faults

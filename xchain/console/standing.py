@@ -1,0 +1,58 @@
+"""How each stream stands. The process that has it says so at every beat, and any server's dashboard shows it."""
+
+import heapq
+from collections.abc import Iterable
+
+from sync.client.follower import Follower
+from sync.client.panel import Panel
+from sync.records import Json
+from sync.server.poller import Poller
+from sync.service import Service
+from xchain.core.models import Process
+
+_MOST_LISTED = 10  # subscribers: those furthest behind
+
+
+def of_streams(service: Service) -> dict[str, Json]:
+    """From memory."""
+    served = {str(stream): _served(poller) for stream, poller in service.pollers.items()}
+    return served | {str(stream): _followed(follower) for stream, follower in service.followers.items()}
+
+
+def _served(poller: Poller) -> Json:
+    everyone = [subscriber.describe(True) for subscriber in list(poller.broadcast.subscribers)]
+    return {
+        "height": head.height if (head := poller.head) else None,
+        "failing": bool(poller.failures),
+        "subscriber_count": len(everyone),
+        "subscribers": _furthest_behind(everyone),
+    }
+
+
+def _furthest_behind(subscribers: list[Json]) -> list[Json]:
+    return heapq.nlargest(_MOST_LISTED, subscribers, key=lambda row: row["lag"] or 0)
+
+
+def _followed(follower: Follower) -> Json:
+    tip, panel = follower.tip, Panel(follower.stream, follower.sources)
+    return follower.health() | {
+        "height": tip.height if tip else None,
+        "lag": follower.lag(tip),
+        "halt": follower.halt,
+        "trust": "quorum" if panel.quorum > 1 else "single-source",
+        "source_quorum": panel.quorum,
+        "sources": [source.describe() | {"dropped": source.evicted and "evicted"} for source in follower.sources],
+    }
+
+
+def of_all(processes: Iterable[Process]) -> dict[str, Json]:
+    """With the subscribers of every server."""
+    found: dict[str, Json] = {}
+    for process in processes:
+        for name, told in process.details.get("standing", {}).items():
+            known = found.get(name, {})
+            found[name] = (known | told) | {
+                "subscriber_count": known.get("subscriber_count", 0) + told.get("subscriber_count", 0),
+                "subscribers": _furthest_behind([*known.get("subscribers", ()), *told.get("subscribers", ())]),
+            }
+    return found
