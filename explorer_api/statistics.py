@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from django.db.models import QuerySet, Sum
+from django.db.models import OuterRef, QuerySet, Subquery, Sum
 
 from explorer_api.coverage import progress
 from explorer_api.presenters import Json, decimal, hexed
 from indexer import rollups, signatures
 from indexer.models import Chain, EventCount, Rollup
-from indexer.models.statistics import MINUTE, PERIODS
+from indexer.models.statistics import MINUTE, PERIODS, RANKED
 from indexer.rollups import Stored
 from indexer.stages.statistics import Statistics
 
@@ -25,11 +25,16 @@ def series(chain: Chain, period: str, **page: Any) -> Page:
 def log_series(chain: Chain, period: str, address: bytes, topic0: bytes | None = None, **page: Any) -> Page:
     """A contract's logs, or those of one of its events, in the same buckets as `series` gives."""
     buckets, cursor = _buckets(chain, period, **page)
-    rows = _counts(chain, period, address).filter(start__in=list(buckets))
+    # A lookup for each bucket. Given a list of them, PostgreSQL may read the whole period instead.
+    rows = _counts(chain, period, address).filter(start=OuterRef("start"))
     rows = rows if topic0 is None else rows.filter(topic0=topic0)
-    counts = dict(rows.values_list("start").annotate(Sum("logs")))
+    sums = Subquery(rows.values("start").annotate(sum=Sum("logs")).values("sum"))
+    shown = (min(buckets, default=0), max(buckets, default=0))
+    counts = dict(
+        Rollup.objects.filter(chain=chain, period=PERIODS[period], start__range=shown).values_list("start", sums)
+    )
     done = progress(chain)[Statistics.name]
-    return [_place(start, own, done) | {"logs": counts.get(start, 0)} for start, own in buckets.items()], cursor
+    return [_place(start, own, done) | {"logs": counts[start] or 0} for start, own in buckets.items()], cursor
 
 
 def top_events(chain: Chain, period: str, *, limit: int, at: int | None = None, address: bytes | None = None) -> Json:
@@ -39,8 +44,7 @@ def top_events(chain: Chain, period: str, *, limit: int, at: int | None = None, 
         return {"bucket": None, "results": []}
     ((start, stored),) = buckets.items()
     rows = _counts(chain, period, address).filter(start=start)
-    if PERIODS[period] > MINUTE and not address:
-        rows = rows.filter(period__gt=MINUTE)  # SQLite needs the condition of the ranking index spelt out
+    rows = rows if PERIODS[period] == MINUTE or address else rows.filter(RANKED)
     top = list(rows.order_by("-logs", "address", "topic0").values_list("address", "topic0", "logs")[:limit])
     known = signatures.find({topic for _, topic, _ in top if topic})
     results = [

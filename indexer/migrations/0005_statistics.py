@@ -146,9 +146,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             "eventcount",
             models.Index(
-                condition=models.Q(("period__gt", 60)),
+                condition=models.Q(models.Q(("period", 60), _negated=True), ("logs__gt", 0)),
                 fields=["chain", "period", "start", "-logs", "address", "topic0"],
-                name="event_count_rank",
+                name="event_rank",
             ),
         ),
         migrations.AddIndex("rollup", models.Index(fields=["chain", "last_block"], name="rollup_last_block")),

@@ -9,6 +9,10 @@ from xchain.core.fields import BytesField, Uint256Field
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 PERIODS = {"minute": MINUTE, "hour": HOUR, "day": DAY}
 
+# A minute has few enough events to sort when asked. All counts are above 0: that term keeps planners from taking the
+# ranking index for queries that do not spell it out.
+RANKED = ~models.Q(period=MINUTE) & models.Q(logs__gt=0)
+
 
 class OfBucket(models.Model):
     """A row about one minute, hour or day. Every unique index must hold `start`, by which TimescaleDB partitions."""
@@ -64,11 +68,8 @@ class EventCount(OfBucket):
     logs = models.BigIntegerField()
 
     class Meta:
-        # A minute has few enough rows to sort when asked.
         indexes = [
             models.Index(
-                fields=["chain", "period", "start", "-logs", "address", "topic0"],
-                name="event_count_rank",
-                condition=models.Q(period__gt=MINUTE),
+                fields=["chain", "period", "start", "-logs", "address", "topic0"], name="event_rank", condition=RANKED
             )
         ]
