@@ -17,6 +17,7 @@ from sync import documents, service
 from sync.api import limits
 from sync.records import DB_TYPES, EVM, Document, Json, Stream, timestamp
 from sync.server.download import Busy, Download
+from xchain.core.access import client_address
 from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ class Route(APIView):
             raise Failure(400, self.only[1])
 
     def _count(self, request: Request) -> None:
-        address = limits.client_address(request.META.get("REMOTE_ADDR", ""), request.headers.get("x-forwarded-for", ""))
+        address = client_address(request.META.get("REMOTE_ADDR", ""), request.headers.get("x-forwarded-for", ""))
         # A replica that bootstraps by pages needs more requests than the general limit gives.
         self.headers |= limits.count("pages" if self.limit == "pages" else "general", address)
         if "Retry-After" in self.headers:

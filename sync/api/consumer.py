@@ -10,12 +10,11 @@ from django.conf import settings
 from django.http.request import split_domain_port, validate_host
 
 from sync import documents, service
-from sync.api.limits import client_address
 from sync.errors import Refused
 from sync.records import Stream, is_height
 from sync.server.broadcast import Subscriber
 from sync.server.poller import Poller
-from xchain.core.access import holds_key, is_open_to
+from xchain.core.access import client_address, holds_key, is_open_to
 from xchain.core.sockets import EXTENSION, POLICY_VIOLATION
 
 _open: Counter[str] = Counter()

@@ -11,11 +11,6 @@ _lock = threading.Lock()
 _swept_at = 0.0
 
 
-def client_address(peer: str, forwarded: str) -> str:
-    """Only the last entry is the trusted proxy's own word."""
-    return (forwarded.rpartition(",")[2].strip()[:64] if settings.SYNC.trust_proxy else "") or peer
-
-
 def count(limit: str, *key: object) -> dict[str, str]:
     """The reply's headers. They include Retry-After if the request is over the limit."""
     global _swept_at
