@@ -53,7 +53,7 @@ class Candidate:
         complaint, standing_by = Complaint(log, f"{self.chain} cannot be followed"), False
         while not self._stop.is_set():
             with complaint.catching():
-                if not self._row().filter(paused=True).exists():
+                if not (chain := self._row().get()).paused and self._reach(chain):
                     with self._leases.taking(f"leader-{self.chain.pk}") as lost:
                         if lost:
                             self._lead(lost)

@@ -1,9 +1,9 @@
 """Asks several sources at once, and lets one that fails rest."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from django.conf import settings
 
 from sync.client.peer import Peer
 from sync.errors import Divergence, Moved, Refused, Unreachable
+from xchain.core import threads
 from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ def gather(contacts: Iterable[C], ask: Callable[[C], T | None], enough: int) -> 
     asked = [contact for contact in contacts if contact.available]
     for contact in asked:
         contact.busy = True
-        threading.Thread(target=call, args=[contact], daemon=True).start()
+        threads.start(partial(call, contact))
     answers: dict[C, T] = {}
     began = time.monotonic()
     for _ in asked:

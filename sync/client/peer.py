@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import urllib3
 from django.conf import settings
@@ -14,7 +14,7 @@ from sync import documents
 from sync.errors import Divergence, Refused, Unreachable
 from sync.records import Document, Json, Part, Stream
 from xchain.core.errors import one_line
-from xchain.core.http import tls_context
+from xchain.core.http import basic_auth, tls_context
 from xchain.core.redaction import redact, scrub
 
 _JSON_BYTES = 64 * 2**20
@@ -30,8 +30,7 @@ class Peer:
         self.headers = {"user-agent": "xchain"}
         if key := settings.SYNC.upstream_key:
             self.headers["authorization"] = f"Bearer {key}"
-        elif parts.username:
-            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        elif login := basic_auth(url):
             self.headers |= urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8")
         tls = tls_context() if parts.scheme == "https" else None
         self._http = urllib3.PoolManager(retries=False, maxsize=2, ssl_context=tls)

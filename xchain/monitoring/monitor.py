@@ -12,6 +12,7 @@ from django.db import connection
 from django.utils import timezone
 
 from indexer.jobs import claims
+from indexer.models import Chain
 from xchain.core import metrics, presence, threads
 from xchain.core.complaints import Complaint
 from xchain.core.database import writing
@@ -56,7 +57,8 @@ def take_turn() -> None:
     with writing():
         metrics.compact()
         claims.sweep()
-        Process.objects.exclude(presence.since("seen_at", _FORGOTTEN_SECONDS)).delete()
+        long_dead = Process.objects.exclude(presence.since("seen_at", _FORGOTTEN_SECONDS))
+        long_dead.exclude(pk__in=Chain.objects.values("leader")).delete()  # /health tells of a leader
         _record(conditions)
     if settings.ALERT_WEBHOOK_URL:
         _deliver(settings.ALERT_WEBHOOK_URL)
