@@ -1,6 +1,7 @@
 """Writes the tables of statistics. Callers hold the stage's lock."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from django.db import connection
@@ -15,6 +16,7 @@ from xchain.core.database import is_sqlite
 TABLES: tuple[type[OfBucket], ...] = (Rollup, ActiveAddress, EventCount)
 
 _AT_ONCE = 5000
+_LIKE_JSON_EACH = "(SELECT n::int - 1 AS key, value FROM unnest(%(values)s::bigint[]) WITH ORDINALITY t(value, n)) t"
 _CHUNK_SECONDS = {Rollup: 365 * DAY, ActiveAddress: 7 * DAY, EventCount: 7 * DAY}
 
 
@@ -47,9 +49,16 @@ def among(model: type[OfBucket], chain: Chain, period: int, starts: Collection[i
 
 def insert(new: Sequence[tuple[Bucket, Tally]]) -> None:
     bulk.insert(Rollup, [(*bucket, len(own.addresses), *own.totals) for bucket, own in new])
-    longer = [(bucket, own) for bucket, own in new if bucket.period != MINUTE]
-    bulk.insert(ActiveAddress, [bucket + row for bucket, own in longer for row in _address_rows(own.addresses)])
-    bulk.insert(EventCount, [bucket + row for bucket, own in new for row in _event_rows(own.events)])
+    longer = [(bucket, own.addresses) for bucket, own in new if bucket.period != MINUTE]
+    events = [(bucket, own.events) for bucket, own in new]
+    if is_sqlite():
+        for bucket, addresses in longer:
+            add_addresses(bucket, addresses, may_be_earlier=False)
+        for bucket, counts in events:
+            add_events(bucket, counts)
+    else:  # COPY is quicker still, and takes all buckets at once
+        bulk.insert(ActiveAddress, [(*bucket, a, own[a]) for bucket, own in longer for a in sorted(own)])
+        bulk.insert(EventCount, [(*bucket, e[:20], e[20:], own[e]) for bucket, own in events for e in sorted(own)])
 
 
 def update(bucket: Bucket, active_addresses: int, totals: Totals) -> None:
@@ -58,11 +67,10 @@ def update(bucket: Bucket, active_addresses: int, totals: Totals) -> None:
 
 def add_addresses(bucket: Bucket, addresses: Mapping[bytes, int], *, may_be_earlier: bool) -> int:
     """Returns how many were new to the bucket."""
-    rows = _address_rows(addresses)
-    new = _upsert(ActiveAddress, bucket, rows, "NOTHING")
+    new = _upsert(ActiveAddress, bucket, addresses, [20], "NOTHING")
     if may_be_earlier:
         lower = "UPDATE SET first_block = excluded.first_block WHERE excluded.first_block < old_row.first_block"
-        _upsert(ActiveAddress, bucket, rows, lower)
+        _upsert(ActiveAddress, bucket, addresses, [20], lower)
     return new
 
 
@@ -75,7 +83,9 @@ def remove_addresses(bucket: Bucket, addresses: Collection[bytes], first: int) -
 
 
 def add_events(bucket: Bucket, events: Mapping[Event, int]) -> None:
-    _upsert(EventCount, bucket, _event_rows(events), "UPDATE SET logs = old_row.logs + excluded.logs")
+    for size in set(map(len, events)):  # with a topic, and without
+        alike = {event: count for event, count in events.items() if len(event) == size}
+        _upsert(EventCount, bucket, alike, [20, size - 20], "UPDATE SET logs = old_row.logs + excluded.logs")
 
 
 def remove_events(bucket: Bucket, events: Mapping[Event, int]) -> None:
@@ -85,31 +95,32 @@ def remove_events(bucket: Bucket, events: Mapping[Event, int]) -> None:
         bucket.rows(EventCount).filter(address__in=contracts[at : at + _AT_ONCE], logs=0).delete()
 
 
-def _address_rows(addresses: Mapping[bytes, int]) -> list[bulk.Row]:
-    return [(address, addresses[address]) for address in sorted(addresses)]
+def _upsert(model: type[OfBucket], bucket: Bucket, rows: Mapping[bytes, int], sizes: list[int], otherwise: str) -> int:
+    """A row's bytes are the rest of its key, in columns of these sizes. Returns how many rows changed.
 
-
-def _event_rows(events: Mapping[Event, int]) -> list[bulk.Row]:
-    return [(event[:20], event[20:], events[event]) for event in sorted(events)]
-
-
-def _upsert(model: type[OfBucket], bucket: Bucket, rows: list[bulk.Row], otherwise: str) -> int:
-    """`rows` leave out the bucket, and end in the one column that is no part of the key. Returns how many changed."""
+    They go as one value, which SQL cuts up: binding each row would take as long as storing it.
+    """
     if not rows:
         return 0
+    ordered, width = sorted(rows), sum(sizes)
+    starts = accumulate(sizes, initial=1)
+    cut = [f"substr(:packed, key * {width} + {start}, {size})" for start, size in zip(starts, sizes, strict=False)]
     names = [str(field.column) for field in model._meta.concrete_fields]
-    into = f"INSERT INTO {model._meta.db_table} AS old_row ({', '.join(names)})"
-    conflict = f"ON CONFLICT ({', '.join(names[:-1])}) DO {otherwise}"
-    fixed, width = ", ".join(f"{part:d}" for part in bucket), len(rows[0])
+    numbered = "json_each(:values)" if is_sqlite() else _LIKE_JSON_EACH
+    statement = (
+        f"INSERT INTO {model._meta.db_table} AS old_row ({', '.join(names)}) "
+        f"SELECT {', '.join([*map(str, bucket), *cut])}, value FROM {numbered} "
+        f"WHERE true ON CONFLICT ({', '.join(names[:-1])}) DO {otherwise}"
+    )
+    packed, values = b"".join(ordered), ",".join([str(rows[key]) for key in ordered])
     with connection.wrap_database_errors:
         if is_sqlite():
-            statement = f"{into} VALUES ({fixed}{', ?' * width}) {conflict}"
-            return int(connection.connection.executemany(statement, rows).rowcount)
+            return int(connection.connection.execute(statement, {"packed": packed, "values": f"[{values}]"}).rowcount)
         from psycopg import Cursor  # Django's own cursor spells parameters out as text
 
         with Cursor(connection.connection) as cursor:
-            statement = f"{into} SELECT {fixed}, * FROM unnest({', '.join(['%b'] * width)}) {conflict}"
-            return cursor.execute(statement, list(map(list, zip(*rows, strict=True))), prepare=False).rowcount
+            statement = statement.replace(":packed", "%(packed)b")
+            return cursor.execute(statement, {"packed": packed, "values": f"{{{values}}}"}, prepare=False).rowcount
 
 
 def make_hypertables() -> None:
