@@ -1,15 +1,15 @@
 """Turns what is committed in the database into a feed's messages. Any process may index, reorg or roll back."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import msgspec
-
 from explorer_api import presenters, queries
 from explorer_api.decoder import Decoder
 from explorer_api.presenters import Json
+from explorer_api.views.base import encode
 from indexer import store
 from indexer.models import Block, BlockRow, Chain, Log, TokenTransfer
 from xchain.core import bulk, keys, spans
@@ -17,6 +17,7 @@ from xchain.core.sockets import frames, joined
 
 BLOCKS, LOGS, TRANSFERS = "blocks", "logs", "token-transfers"
 MOST_BEHIND = 1024  # blocks; further behind, as beside a backfill, the feed skips to the newest
+GAP_SECONDS = 3  # for missing blocks to arrive, as when the head has jumped and history follows
 
 _STEP_ROWS: dict[type[BlockRow], int] = {Block: 64, Log: 2000, TokenTransfer: 2000}
 _RECENT = 256  # blocks, in which a fork is placed exactly
@@ -47,7 +48,7 @@ class _Event:
 
 
 def message(type: str, **fields: Any) -> list[bytes]:
-    return frames(msgspec.json.encode({"type": type, **fields}))
+    return frames(encode({"type": type, **fields}))
 
 
 class Reader:
@@ -57,6 +58,7 @@ class Reader:
         indexed = chain.indexed()
         self.position = indexed[-1][-1] if indexed else -1  # the last block that subscribers have heard of
         self.behind = False
+        self._gap_seen: float | None = None
         self._generation = chain.generation
         self._hashes = _landmarks(chain, self.position)
 
@@ -72,16 +74,26 @@ class Reader:
             self.position, self._hashes = first - 1, _landmarks(chain, first - 1)
         self._generation = chain.generation
         events: dict[str, list[_Event]] = {}
-        if newer := spans.without(chain.indexed(), [range(self.position + 1)]):
-            run = newer[-1][-1:] if sum(map(len, newer)) > MOST_BEHIND else newer[0]
-            span = store.leading_part(chain, run, _STEP_ROWS) if len(run) > 1 else run
+        newer = spans.without(chain.indexed(), [range(self.position + 1)])
+        if span := self._next_span(chain, newer):
             if span.start > self.position + 1:
                 notices += message("gap", first_block=self.position + 1, last_block=span.start - 1)
             events = {stream: list(_read(chain, span, stream)) for stream in {own.stream for own in subscriptions}}
             self.position, full = span[-1], len(self._hashes) > 4 * _RECENT
             self._hashes = _landmarks(chain, self.position) if full else self._hashes | _hashes(chain, span)
-        self.behind = bool(newer) and self.position < newer[-1][-1]
+        self.behind = bool(span) and self.position < newer[-1][-1]
         return {own: joined([*notices, *own.frames(events.get(own.stream, ()))]) for own in subscriptions}
+
+    def _next_span(self, chain: Chain, newer: list[range]) -> range:
+        run = newer[0] if newer else range(0)
+        if run and newer[-1][-1] - self.position > MOST_BEHIND:
+            run = newer[-1][-1:]
+        elif run and run.start > self.position + 1:
+            self._gap_seen = self._gap_seen or time.monotonic()
+            if time.monotonic() - self._gap_seen < GAP_SECONDS:
+                return range(0)
+        self._gap_seen = None
+        return store.leading_part(chain, run, _STEP_ROWS) if len(run) > 1 else run
 
     def _first_removed(self, chain: Chain) -> int | None:
         """Where landmarks are sparse, it errs low: those blocks are then sent again."""

@@ -77,7 +77,11 @@ def events(chain: Chain, words: Sequence[str], limit: int) -> list[int]:
     if is_sqlite():
         statement = "SELECT rowid FROM event_words WHERE words MATCH %s AND rowid BETWEEN %s AND %s ORDER BY rowid DESC"
         return _column(f"{statement} LIMIT {limit:d}", [_query(words), *bounds])
-    (newest,) = _column("SELECT max(id) FROM indexer_decodedevent WHERE id BETWEEN %s AND %s", bounds)
+    # A query in which PostgreSQL sees no word would leave the runs alone to match.
+    latest = "SELECT max(id) FROM indexer_decodedevent WHERE id BETWEEN %s AND %s"
+    (newest,) = _column(
+        f"SELECT CASE WHEN numnode(to_tsquery('simple', %s)) > 0 THEN ({latest}) END", [_query(words), *bounds]
+    )
     if newest is None:
         return []
     # Ever longer runs of the newest blocks, so that a common word is not collected from the whole chain.

@@ -151,10 +151,14 @@ def blocks(numbers, fork=0):
     return dict.fromkeys(numbers, Made(fork))
 
 
-def test_blocks_that_are_missing_or_too_many_are_a_gap(sqlite):
+def test_blocks_that_stay_missing_or_are_too_many_are_a_gap(sqlite, monkeypatch):
     reader = Reader(chain := new_chain())
-    put(chain, blocks([0, 1, 5]))
-    assert [step(reader) for _ in range(3)] == [[0, 1], [notice("gap", 2, 4), 5], []]
+    put(chain, blocks([1, 5]))
+    assert step(reader) == []
+    put(chain, blocks([0]))
+    assert [step(reader), step(reader)] == [[0, 1], []]
+    monkeypatch.setattr(feed_reader, "GAP_SECONDS", 0)
+    assert [step(reader), step(reader)] == [[notice("gap", 2, 4), 5], []]
     put(chain, blocks([2, 3, 4, *range(6, 2000)]))
     assert step(reader) == [notice("gap", 6, 1998), 1999]
 

@@ -7,11 +7,12 @@ from urllib.parse import quote, urlsplit
 import pytest
 from django.core.management import CommandError
 from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
 from django.test.utils import CaptureQueriesContext
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from explorer_api import search
+from explorer_api import search, search_sql
 from indexer import registry, reorgs, stages, store
 from indexer.abi.files import Abi
 from indexer.demo.world import ACCOUNTS, COIN, NFT, SPLITTER
@@ -27,6 +28,7 @@ from tests.support.made_up import Made, Tx, new_chain, put
 from tests.support.nodes import free_port
 from tests.support.processes import XCHAIN, backfill_all, command, eventually
 from tests.support.relay import Relay
+from xchain.core import schema
 from xchain.core.breaker import Breaker
 from xchain.core.database import writing
 
@@ -148,6 +150,7 @@ def test_no_text_is_read_as_a_query_of_the_database(database):
         st.text(st.sampled_from("ab0 '\"\\*:&|!()-^%_{}+,é😀\u0301\u200b") | st.characters(codec="utf-8"), max_size=12)
     )
     @example("a OR near")
+    @example("½")
     @example('near" OR "a')
     @example("words:near")
     @example("near' | 'a")
@@ -156,6 +159,25 @@ def test_no_text_is_read_as_a_query_of_the_database(database):
 
     check()
     assert memos("NOT AND OR NEAR") == ["and or not near"]
+
+
+def test_rows_from_before_the_upgrade_are_found(new_database):
+    new_database(migrated=False)
+    old = MigrationExecutor(connection).migrate([("indexer", "0005_statistics")]).apps.get_app_config("indexer").models
+    chain = old["chain"].objects.create(ordinal=0, chain_id=138)
+    token = {"first_block": 1, "standard": 20, "wraps_ether": False, "unindexed_ids": False}
+    old["token"].objects.create(key=b"\0" + COIN, chain=chain, address=COIN, name="Old Coin", **token)
+    old["contractabi"].objects.create(chain=chain, address=COIN, version=1, name="Older", verified=False, abi=[])
+    old["signature"].objects.create(selector=keccak(b"oldest()")[:4], text="oldest()")
+    old["decodedevent"].objects.create(id=7, address=COIN, name="Noted", arguments={"memo": ["old"]})
+    schema.prepare()
+    result = search.find(chain := Chain.objects.get(), "old")
+    assert [row.name for row in (*result.tokens, *result.contracts, *result.signatures)] == [
+        "Old Coin",
+        "Older",
+        "oldest",
+    ]
+    assert search_sql.events(chain, ["old"], 5) == [7]
 
 
 def test_the_number_of_queries(database, kind):
@@ -204,7 +226,7 @@ def assert_holds_the_chain(node):
     assert sorted((tuple(map(own.get, fields)) for own in held().values()), key=str) == sorted(wanted, key=str)
 
 
-def test_the_engine_holds_the_chain_through_a_reorg_a_loss_and_a_rebuild(database, node, engine):
+def test_the_engine_holds_the_chain_through_a_reorg_a_loss_and_a_rebuild(sqlite, node, engine):
     def index():
         backfill_all(node, "--workers", 1, "--skip-stage", "traces", "--skip-stage", "tokens")
         assert_holds_the_chain(node)

@@ -11,6 +11,7 @@ from explorer_api.views.base import route
 from explorer_api.views.blocks import decoded_logs, decoded_transactions
 from indexer.models import CORE, Chain
 from indexer.stages.decoding import Decoding
+from indexer.stages.search import Search
 from indexer.stages.tokens import Tokens
 
 _FOUND = shapes.record(
@@ -52,12 +53,12 @@ def search(chain: Chain, q: str, limit: int = DEFAULT_LIMIT) -> Json:
         "signatures": list(map(presenters.signature, found.signatures)),
         "logs": decoded_logs(chain, found.logs),
         "engine": found.engine,
-        "coverage": _coverage(chain),
+        "coverage": _coverage(chain, found.engine),
     }
 
 
-def _coverage(chain: Chain) -> Json:
+def _coverage(chain: Chain, engine: str) -> Json:
     """That of the first part of the index that is behind."""
-    stages = [CORE, Tokens.name, *([Decoding.name] if Decoding().is_on(chain) else [])]
+    stages = [CORE, Tokens.name, *[Decoding.name] * Decoding().is_on(chain), *[Search.name] * (engine != "sql")]
     parts = [coverage(chain, stage, EVERYTHING if stage == CORE else None) for stage in stages]
     return next((part | {"status": "partial"} for part in parts if part["status"] != "complete"), parts[0])

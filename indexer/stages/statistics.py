@@ -1,6 +1,9 @@
 """The statistics stage: rollups by minute, hour and day, which are the same in whatever order blocks arrive."""
 
+import logging
 from collections.abc import Iterator
+
+from django.db import DatabaseError
 
 from indexer import rollups, store, tally
 from indexer.models import Block, Chain, Log, Transaction
@@ -11,6 +14,9 @@ from indexer.stages.base import Stage
 from indexer.tally import Tally
 from xchain.core import keys, spans
 from xchain.core.database import snapshot
+from xchain.core.errors import one_line
+
+log = logging.getLogger(__name__)
 
 
 class Statistics(Stage):
@@ -19,7 +25,10 @@ class Statistics(Stage):
     other_bulk_tables = rollups.TABLES
 
     def resume(self, chain: Chain, source: NodeSource) -> None:
-        rollups.make_hypertables()
+        try:
+            rollups.make_hypertables()
+        except DatabaseError as error:  # an older TimescaleDB, or a lack of rights
+            log.warning("the rollups stay plain tables, since TimescaleDB refused: %s", one_line(error))
 
     def execute(self, chain: Chain, source: NodeSource, span: range) -> None:
         with snapshot():
