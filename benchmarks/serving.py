@@ -1,104 +1,152 @@
-"""Times the REST API through a real server, then verify and rollback, on both databases."""
+"""Times every endpoint through a real server, on a chain and on a tenth of it, in both databases."""
 
-import http.client
 import json
 import statistics
-import subprocess
-import time
-from collections import Counter
-from urllib.parse import urlsplit
+from collections.abc import Callable
+from contextlib import ExitStack
 
-from benchmarks import harness
+from benchmarks import harness, indexed
+from benchmarks.indexed import Client
 from xchain.core import keys
 
-ASKS = 40
+BASELINE = "`blocks/{number}`"
+STRANGER = "0x" + "12" * 20
+TRANSFER = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 
 
-class Client:
-    def __init__(self, url: str) -> None:
-        self._connection = http.client.HTTPConnection(urlsplit(url).netloc)
+def endpoints(client: Client, blocks: int) -> dict[str, Callable[[int], str]]:
+    """By label, the path for the nth request. Final blocks and transactions differ each time, to miss the cache."""
+    early = "to_block=50"  # the two chains begin alike, so both are asked about the same things
+    sent = [row["hash"] for row in client.rows(f"transactions?{early}&limit=1000")]
+    traced = client.rows(f"internal-transactions?{early}")[0]["transaction_hash"]
+    nft = client.busiest(f"token-transfers?standard=erc721&{early}", "token")
+    called = client.rows("contracts")[0]["address"]
+    token, miner = client.busiest(f"token-transfers?{early}", "token"), client.busiest(f"blocks?{early}", "miner")
+    holder = client.busiest(f"token-transfers?standard=erc20&{early}", "to")
+    inner = client.busiest(f"internal-transactions?{early}", "to")
+    deep, rare = f"cursor={keys.pack(0, blocks // 10)}", f"arg.to={STRANGER}"
+    last_holders = "cursor=1000000-" + "f" * 32
+    time = json.loads(client.get(f"blocks/{blocks // 3}"))["timestamp"]
+    rest = {
+        "`chains`": "/api/v1/chains",
+        "`reorgs`": "reorgs",
+        "`blocks`": "blocks",
+        "`blocks`, busiest miner, deep": f"blocks?address={miner}&{deep}",
+        "`block-by-time`": f"block-by-time?timestamp={time}",
+        "`transactions`": "transactions",
+        "`transactions`, busiest address, deep": f"transactions?address={called}&{deep}",
+        "`transactions`, unknown address": f"transactions?address={STRANGER}",
+        "`transactions`, busiest contract, rare argument": f"transactions?address={called}&function=transfer&{rare}",
+        "`transactions/{hash}/trace`": f"transactions/{traced}/trace",
+        "`logs`": "logs",
+        "`logs`, busiest address, deep": f"logs?address={token}&{deep}",
+        "`logs`, busiest topic, deep": f"logs?topic0={TRANSFER}&{deep}",
+        "`logs`, busiest address and topic, rare topic": f"logs?address={token}&topic0={TRANSFER}&topic2={STRANGER}",
+        "`logs`, busiest recipient's topic, deep": f"logs?topic0={TRANSFER}&topic2={holder}&{deep}",
+        "`logs`, busiest token, rare standard argument": f"logs?address={token}&{rare}",
+        "`logs`, busiest contract with an ABI, rare argument": f"logs?address={called}&event=Transfer&{rare}",
+        "`token-transfers`": "token-transfers",
+        "`token-transfers`, busiest address, deep": f"token-transfers?address={holder}&{deep}",
+        "`token-transfers`, busiest token and address": f"token-transfers?address={holder}&token={token}",
+        "`token-transfers`, busiest address's NFTs": f"token-transfers?address={holder}&standard=erc721",
+        "`withdrawals`": "withdrawals",
+        "`internal-transactions`": "internal-transactions",
+        "`internal-transactions`, busiest address, deep": f"internal-transactions?address={inner}&{deep}",
+        "`created-contracts`": "created-contracts",
+        "`addresses/{address}`, without a node": f"addresses/{holder}",
+        "`…/balance`, without a node": f"addresses/{holder}/balance",
+        "`…/history`, busiest address": f"addresses/{holder}/history",
+        "`…/history`, deep": f"addresses/{holder}/history?to_block={blocks // 10}",
+        "`…/tokens`": f"addresses/{holder}/tokens",
+        "`tokens`": "tokens",
+        "`tokens/{address}`, busiest": f"tokens/{token}",
+        "`…/holders`": f"tokens/{token}/holders",
+        "`…/holders`, deep": f"tokens/{token}/holders?{last_holders}",
+        "`…/nfts`": f"tokens/{nft}/nfts",
+        "`…/balances/{holder}`, past": f"tokens/{token}/balances/{holder}?block={blocks // 2}",
+        "`…/owners/{id}`": f"tokens/{nft}/owners/1",
+        "`balance-corrections`": "balance-corrections",
+        "`contracts`": "contracts",
+        "`contracts/{address}`": f"contracts/{called}",
+        "`…/abi`": f"contracts/{called}/abi",
+        "`signatures/{selector}`": "signatures/0xa9059cbb",
+    }
+    page = f"offset=50&sort=desc&endblock={blocks // 10}&toBlock={blocks // 10}"
+    etherscan = {
+        "account.txlist": f"address={called}&{page}",
+        "account.txlist, page 50": f"address={called}&offset=50&page=50",
+        "account.txlist, the last page of its window": f"address={called}&offset=50&page=200",
+        "account.txlistinternal": f"address={inner}&{page}",
+        "account.tokentx": f"address={holder}&{page}",
+        "account.tokennfttx": f"address={holder}&offset=50",
+        "account.token1155tx": f"address={holder}&offset=50",
+        "account.addresstokenbalance": f"address={holder}&offset=50",
+        "account.tokenbalance": f"address={STRANGER}&contractaddress={token}",
+        "account.getminedblocks": f"address={miner}",
+        "logs.getLogs": f"address={token}&topic0={TRANSFER}&{page}",
+        "contract.getabi": f"address={called}",
+        "contract.getsourcecode": f"address={called}",
+        "contract.getcontractcreation": f"contractaddresses={called}",
+        "transaction.getstatus": f"txhash={traced}",
+        "transaction.gettxreceiptstatus": f"txhash={traced}",
+        "block.getblocknobytime": f"timestamp={time}",
+        "block.getblockreward": "blockno=7",
+        "token.tokeninfo": f"contractaddress={token}",
+        "token.tokenholderlist": f"contractaddress={token}&offset=50",
+        "gastracker.gasoracle": "",
+    }
+    for label, query in etherscan.items():
+        module, action = label.partition(",")[0].split(".")
+        rest[label.replace(f"{module}.{action}", f"`{module}.{action}`")] = (
+            f"/v2/api?module={module}&action={action}&{query}"
+        )
+    rest["1,000 logs"] = "logs?limit=1000"
+    rest["1,000 rows of `account.txlist`, its default"] = f"/v2/api?module=account&action=txlist&address={called}"
+    return {
+        BASELINE: lambda n: f"blocks/{blocks - 1 - n % 100}",
+        "`blocks/{number}`, cached": lambda n: "blocks/1",
+        "`transactions/{hash}`": lambda n: f"transactions/{sent[n % len(sent)]}",
+    } | {label: lambda n, path=path: path for label, path in rest.items()}
 
-    def _ask(self, path: str) -> tuple[int, bytes]:
-        self._connection.request("GET", f"/api/v1/chains/138/{path}")
-        reply = self._connection.getresponse()
-        return reply.status, reply.read()
 
-    def has(self, path: str) -> bool:
-        return self._ask(path)[0] == 200
-
-    def get(self, path: str) -> bytes:
-        status, body = self._ask(path)
-        if status != 200:
-            raise SystemExit(f"{path}: {body}")
-        return body
-
-    def rows(self, path: str) -> list[dict]:
-        return json.loads(self.get(path))["results"]
-
-    def busiest(self, name: str, column: str) -> str:
-        return Counter(row[column] for row in self.rows(f"{name}?limit=1000")).most_common(1)[0][0]
-
-    def milliseconds(self, path: str) -> float:
-        times = []
-        for _ in range(ASKS):
-            begun = time.perf_counter()
-            self.get(path)
-            times.append(time.perf_counter() - begun)
-        return 1000 * statistics.median(times)
-
-
-def measure(node: str, database: str, blocks: int) -> dict[str, float]:
-    with harness.environment(database) as env:
-        harness.xchain(env, "backfill", "--rpc", node)
-        if database:
-            harness.sql(database, "ANALYZE")  # as autovacuum does within a minute
-        with harness.started(*harness.XCHAIN, "serve", "--port", "0", env=env, stdout=subprocess.PIPE) as server:
-            client, deep = Client(server.stdout.readline().split()[-1]), f"cursor={keys.pack(0, blocks // 10)}"
-            newest = client.rows("transactions")[0]
-            paths = {
-                "A block by number": f"blocks/{blocks // 2}",
-                "A transaction by hash": f"transactions/{newest['hash']}",
-                "Blocks": "blocks",
-                "Transactions": "transactions",
-                "Transactions of a rare address": f"transactions?address={'0x' + '12' * 20}",
-            }
-            for name, column in (("transactions", "to"), ("logs", "address"), ("token-transfers", "from")):
-                label = f"{name.capitalize().replace('-', ' ')} of the busiest address, deep page"
-                paths[label] = f"{name}?address={client.busiest(name, column)}&{deep}"
-            token, holder = client.busiest("token-transfers", "token"), client.busiest("token-transfers", "to")
-            moved = client.rows("internal-transactions")[0]
-            paths |= {
-                "1,000 logs": "logs?limit=1000",
-                "The busiest token's logs, by a rare argument": f"logs?address={token}&arg.to={'0x' + '12' * 20}",
-                "Internal transactions": "internal-transactions",
-                "A trace": f"transactions/{moved['transaction_hash']}/trace",
-                "The busiest token": f"tokens/{token}",
-                "Its top holders": f"tokens/{token}/holders",
-                "The busiest holder's tokens": f"addresses/{holder}/tokens",
-                "A past balance": f"tokens/{token}/balances/{holder}?block={blocks // 2}",
-            }
-            figures = {name: client.milliseconds(path) for name, path in paths.items()}
-        for name, arguments in {
-            "`status`": "status",
-            "`verify`": "verify",
-            "`verify --skip-senders`": "verify --skip-senders",
-            "`rollback` of 100 blocks": f"rollback --chain 138 --to {blocks - 101} --yes",
-        }.items():
-            figures[name] = 1000 * harness.xchain(env, *arguments.split()).seconds
-    return figures
+def measure(kind: str, sizes: list[int], options) -> dict[str, list[list[float]]]:
+    """By label and size, the times. Requests take turns, so that a drift in the machine's speed touches all alike."""
+    with ExitStack() as servers:
+        urls = [servers.enter_context(indexed.served(kind, size, options.seed, options.postgres))[0] for size in sizes]
+        clients = list(map(Client, urls))
+        paths = [endpoints(client, size) for client, size in zip(clients, sizes, strict=True)]
+        times = {label: [[] for _ in sizes] for label in paths[0] if label == BASELINE or options.only in label}
+        for n in range(options.asks + 1):
+            for label, by_size in times.items():
+                for client, own, taken in zip(clients, paths, by_size, strict=True):
+                    milliseconds = client.milliseconds(own[label](n))
+                    taken += [milliseconds] if n else []  # the first warms up
+    return times
 
 
 def main() -> None:
-    options = harness.arguments(__doc__).parse_args()
+    parser = harness.arguments(__doc__, blocks=3000)
+    parser.add_argument("--asks", type=int, default=100, help="requests to each endpoint")
+    parser.add_argument("--only", default="", help="only the endpoints whose label has this text")
+    parser.add_argument("--drop", action="store_true", help="remove the databases afterwards, instead of keeping them")
+    options = parser.parse_args()
     harness.compile_xchain()
-    with (
-        harness.replay_node(harness.make_chain(options.blocks, options.seed, "--calls")) as node,
-        harness.postgres_database(options.postgres, "serving") as database,
-    ):
-        sqlite, postgres = measure(node, "", options.blocks), measure(node, database, options.blocks)
-    print("| Milliseconds | SQLite | PostgreSQL |\n| --- | --: | --: |")
-    for name in sqlite:
-        print(f"| {name} | {sqlite[name]:.1f} | {postgres[name]:.1f} |")
+    sizes = [options.blocks // 10, options.blocks]
+    figures = [measure(kind, sizes, options) for kind in indexed.KINDS]
+    heads = [f"{kind}, {sizes[0]:,} blocks | {sizes[1]:,} blocks | Times a block | Growth" for kind in indexed.KINDS]
+    print(f"| Milliseconds, p50 / p99 | {' | '.join(heads)} |\n| --- |{' --: |' * 4 * len(heads)}")
+    for label in figures[0]:
+        cells = []
+        for times in figures:
+            small, large = map(statistics.median, times[label])
+            cells += [
+                f"{statistics.median(t):.1f} / {statistics.quantiles(t, n=100, method='inclusive')[-1]:.1f}"
+                for t in times[label]
+            ]
+            cells += [f"{large / statistics.median(times[BASELINE][1]):.1f}", f"{large / small:.2f}"]
+        print(f"| {label} | {' | '.join(cells)} |")
+    for size in sizes if options.drop else []:
+        indexed.drop(size, options.seed, options.postgres)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def _has(parameters: Sequence[Parameter], path: list[str]) -> bool:
 def _stored(
     model: type[DecodedEvent | DecodedCall], address: bytes, name: str | None, wanted: dict[str, str]
 ) -> Filter:
-    rows = model._default_manager.filter(filters.equals("address", address), **({"name": name} if name else {}))
+    where = Q(address=address, name=name) if name else Q(address=address)
     terms = [[term(address, "", name)]] if name else []
     for path, value in wanted.items():
         key: Any = "arguments"
@@ -73,10 +73,10 @@ def _stored(
             key = KeyTextTransform(step, key)
         # An indexed string is stored as its hash.
         forms = {value, value.lower() if _HEX.fullmatch(value) else value, f"0x{keccak(value.encode()).hex()}"}
-        rows = rows.filter(In(Cast(key, TextField()), sorted(forms)))
+        where &= Q(In(Cast(key, TextField()), sorted(forms)))
         terms.append([term(address, path, form) for form in sorted(forms)])
-    leads = [tuple(Walk(TERMS[model], Q(term=one), "key") for one in forms) for forms in terms]
-    return Filter(filters.among(rows, "pk"), leads, Decoding.name)
+    leads = [tuple(Walk(TERMS[model], "term", one, "key") for one in forms) for forms in terms]
+    return Filter(filters.among(model, where), leads, Decoding.name)
 
 
 def _shape(event: Fragment, wanted: dict[str, str]) -> Filter:

@@ -1,26 +1,29 @@
 """The shared cache. While it is away, everything is a miss."""
 
 import logging
+import time
 from collections.abc import Callable
 from hashlib import blake2b
 from typing import Any
 
 from django.core.cache import cache
-from django.db import connection
 
 from indexer.models import Chain
+from xchain.core import installation
 from xchain.core.breaker import Breaker
-
-log = logging.getLogger(__name__)
+from xchain.core.complaints import Complaint
 
 FINAL_SECONDS = 600
 
+_SLOW_SECONDS = 0.2
+
 _breaker = Breaker(failures=2, open_seconds=10)
+_complaint = Complaint(logging.getLogger(__name__), "the cache does not answer")
 
 
 def key(chain: Chain, *parts: object) -> str:
     """Every removal of blocks raises the generation, so nothing from before one is found again."""
-    named = (connection.settings_dict["NAME"], chain.chain_id, chain.genesis_hash, chain.generation, parts)
+    named = (installation.name(), chain.chain_id, chain.genesis_hash, chain.generation, parts)
     return f"api:{blake2b(repr(named).encode(), digest_size=16).hexdigest()}"
 
 
@@ -51,12 +54,19 @@ def count(key: str, seconds: int) -> int | None:
 def _attempt(action: Callable[[], Any]) -> Any:
     if _breaker.state == "open":
         return None
+    begun, result = time.monotonic(), None
     try:
         result = action()
-    except Exception as error:  # each backend has its own
-        if _breaker.state == "closed":
-            log.warning("the cache does not answer (%s), so the API goes on without it", type(error).__name__)
+        # django-redis turns a time-out into a miss, and every request would wait for its own.
+        failed = result is None and time.monotonic() - begun > _SLOW_SECONDS
+    except Exception:  # each backend has its own
+        failed = True
+    if failed:
         _breaker.failed()
-        return None
-    _breaker.succeeded()
+    else:
+        _breaker.succeeded()
+    if _breaker.state == "open":
+        _complaint.make("the API goes on without it")
+    elif not failed:
+        _complaint.clear()
     return result

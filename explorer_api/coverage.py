@@ -8,6 +8,7 @@ from indexer.stages.traces import UNAVAILABLE, Traces
 from indexer.status import pairs
 from xchain.core import keys, spans
 
+HEADER = "X-Index-Coverage"
 EVERYTHING = range(keys.MAX_BLOCK + 1)
 
 _AT_HEAD = 16  # blocks; an index this close to the node's head is not behind
@@ -61,3 +62,14 @@ def coverage(chain: Chain, stage: str = CORE, asked: int | range | None = None) 
 
 def of_balances(chain: Chain) -> Json:
     return coverage(chain, Balances.name) | {"from_genesis": is_whole(progress(chain)[Balances.name])}
+
+
+def header(covered: Json) -> str:
+    """For replies that have no room for it, as in `partial; missing=0-99,120-130`."""
+    status = (
+        "partial" if covered["status"] == "complete" and covered.get("from_genesis") is False else covered["status"]
+    )
+    lacks = {name: covered.get(name, [])[:_MOST_LISTED] for name in ("missing", "unavailable")}
+    return "; ".join(
+        [status, *(f"{name}={','.join(f'{a}-{b}' for a, b in some)}" for name, some in lacks.items() if some)]
+    )

@@ -12,6 +12,7 @@ class Decoder:
     def __init__(self, chain: Chain, addresses: Iterable[bytes | None], selectors: Iterable[bytes | None]) -> None:
         self._interfaces = registry.interfaces(chain, set(filter(None, addresses)))
         self._signatures = signatures.find({selector for selector in selectors if selector and len(selector) >= 4})
+        self._functions: dict[tuple[bytes, bytes, int], str | None] = {}
 
     def event(self, log: Log) -> Json | None:
         return _present(self._interfaces[log.address].event(log.topics, log.data, self._signatures))
@@ -19,11 +20,27 @@ class Decoder:
     def call(self, address: bytes | None, data: bytes | None) -> Json | None:
         return _present(self._interfaces[address].call(data, self._signatures)) if address and data else None
 
+    def function(self, address: bytes | None, data: bytes | None) -> str | None:
+        """As in `transfer(address to, uint256 value)`, with the names that the contract's ABI gives."""
+        if not (address and data):
+            return None
+        # The selector and the length tell colliding signatures apart well enough, and decoding is slow.
+        if (call := (address, data[:4], len(data))) not in self._functions:
+            self._functions[call] = _declared(self._interfaces[address].call(data, self._signatures))
+        return self._functions[call]
+
     def revert(self, address: bytes | None, data: bytes) -> tuple[str | None, Json | None]:
         """The reason in words, and the error."""
         interface = self._interfaces[address] if address else registry.NO_ABI
         error = interface.call(data, self._signatures, "error")
         return (error.reason, _present(error)) if error else (None, None)
+
+
+def _declared(called: Decoded | None) -> str | None:
+    if not called:
+        return None
+    inputs = (f"{p.type.text} {'' if called.source == 'signature' else p.name}".strip() for p in called.fragment.inputs)
+    return f"{called.fragment.name}({', '.join(inputs)})"
 
 
 def _present(decoded: Decoded | None) -> Json | None:

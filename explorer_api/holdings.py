@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.db.models.lookups import Exact
 
+from explorer_api.filters import opaque
 from indexer.evm.transfers import ERC721, ERC1155
 from indexer.models import BalanceChange, Chain, Holding, Tally, Token, account_key
 from indexer.stages import tallies
 from indexer.stages.balances import account_bounds
-from xchain.core.fields import Slice
 
 Page = tuple[list[Any], str | None]
 
@@ -27,15 +26,17 @@ def tokens(chain: Chain, **paging: Any) -> Page:
     return _keyed_page(Token.objects.exclude(standard=None), chain, **paging)
 
 
-def of_holder(chain: Chain, holder: bytes, **paging: Any) -> Page:
+def of_holder(chain: Chain, holder: bytes, standard: int | None = None, **paging: Any) -> Page:
     """With the unknown balances. NFTs are listed by id, so their counts are left out."""
-    rows = Holding.objects.filter(Q(balance__gt=0) | Q(balance=None), holder=holder)
+    rows = Holding.objects.filter(
+        Q(balance__gt=0) | Q(balance=None), holder=holder, **({"standard": standard} if standard else {})
+    )
     return _keyed_page(rows.exclude(standard=ERC721, token_id=None), chain, **paging)
 
 
-def _on(chain: Chain) -> Exact:
+def _on(chain: Chain) -> Q:
     """Not as a range of keys, which a planner might walk."""
-    return Exact(Slice("account", 0, 1), bytes([chain.ordinal]))
+    return opaque(Q(pk__range=account_bounds(chain)))
 
 
 def _of_token(chain: Chain, token: Token) -> QuerySet[Holding]:

@@ -75,8 +75,10 @@ def reading() -> Iterator[None]:
 @contextmanager
 def _postgres_deadline(seconds: float) -> Iterator[None]:
     with connection.cursor() as cursor:
-        # Compiling takes longer than any of these queries.
-        cursor.execute(f"SET LOCAL statement_timeout = {max(int(1000 * seconds), 1)}; SET LOCAL jit = off")
+        # Each takes longer to start than a page takes to read.
+        unfit = ("jit = off", "max_parallel_workers_per_gather = 0")
+        limit = f"statement_timeout = {max(int(1000 * seconds), 1)}"
+        cursor.execute("; ".join(f"SET LOCAL {setting}" for setting in (limit, *unfit)))
     yield
 
 

@@ -14,6 +14,7 @@ from indexer.models import Chain
 from indexer.node.endpoint import Call, Endpoint
 from indexer.node.errors import NodeError, RpcError, WrongChain
 from indexer.node.identity import Identity, identify
+from indexer.node.state import number_in
 from xchain.core.breaker import Breaker
 from xchain.core.errors import XchainError
 
@@ -80,21 +81,27 @@ def ask(chain: Chain, calls: Sequence[Call], *, once: bool = False) -> list[Any]
 
 def balances(chain: Chain, addresses: Sequence[bytes], block: int | None = None) -> list[int]:
     """In wei, at the node's latest block by default."""
-    return _state(chain, [("eth_getBalance", address) for address in addresses], block)
+    return _state(chain, [("eth_getBalance", f"0x{address.hex()}") for address in addresses], block)
 
 
 def account(chain: Chain, address: bytes) -> list[int]:
     """Its balance, its nonce and whether it is a contract."""
     methods = ("eth_getBalance", "eth_getTransactionCount", "eth_getCode")
-    return _state(chain, [(method, address) for method in methods], None)
+    return _state(chain, [(method, f"0x{address.hex()}") for method in methods], None)
 
 
-def _state(chain: Chain, questions: list[tuple[str, bytes]], block: int | None) -> list[int]:
+def view(chain: Chain, contract: bytes, data: bytes, block: int | None = None) -> int:
+    """The number that a call gives."""
+    call = {"to": f"0x{contract.hex()}", "data": f"0x{data.hex()}"}
+    return _state(chain, [("eth_call", call)], block)[0]
+
+
+def _state(chain: Chain, questions: list[tuple[str, Any]], block: int | None) -> list[int]:
     final = block is not None and cache.is_final(chain, block)
     key = cache.key(chain, questions, block, final or chain.head)
     if (known := cache.get(key)) is None:
         tag = "latest" if block is None else hex(block)
-        answers = ask(chain, [(method, [f"0x{address.hex()}", tag]) for method, address in questions])
+        answers = ask(chain, [(method, [subject, tag]) for method, subject in questions])
         known = [_read(method, answer) for (method, _), answer in zip(questions, answers, strict=True)]
         cache.put(key, known, cache.FINAL_SECONDS if final else _LATEST_SECONDS)
     return known  # type: ignore[no-any-return]
@@ -103,8 +110,9 @@ def _state(chain: Chain, questions: list[tuple[str, bytes]], block: int | None) 
 def _read(method: str, answer: Any) -> int:
     if isinstance(answer, Refusal):
         raise Unavailable(f"The node refused {method}: {answer.message}")
-    if (value := _parsed(decoding.data if method == "eth_getCode" else decoding.quantity, answer)) is None:
-        raise Unavailable(f"The node has no answer to {method}.")
+    value = _parsed(decoding.data if method in ("eth_getCode", "eth_call") else decoding.quantity, answer)
+    if (value := number_in(value) if method == "eth_call" else value) is None:
+        raise Unavailable(f"The node's answer to {method} is not what was asked for.")
     # An account that delegates by EIP-7702 has code, but is no contract.
     return value if isinstance(value, int) else bool(value) and not value.startswith(b"\xef\x01\x00")
 

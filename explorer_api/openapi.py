@@ -17,8 +17,8 @@ from rest_framework.request import Request
 
 from explorer_api import shapes
 from explorer_api.parameters import Parameters, Path
-from explorer_api.presenters import Json
-from explorer_api.views.base import BaseView, Route, RouteView, encode, tagged
+from explorer_api.presenters import Json, encode
+from explorer_api.views.base import BaseView, Route, RouteView, tagged
 
 _ERRORS = {
     400: "A bad parameter, which the text names (`invalid`), or a query that would take too long (`too_costly`).",

@@ -1,6 +1,9 @@
 """Rows as JSON. Amounts are decimal strings, since JSON's numbers lose digits; bytes are lower-case hex."""
 
+import json
 from typing import Any
+
+import msgspec
 
 from indexer import models
 from indexer.abi.types import Fragment
@@ -10,6 +13,13 @@ from indexer.models import Block, Log, TokenTransfer, Transaction, Withdrawal
 from xchain.core import keys
 
 Json = dict[str, Any]
+
+
+def encode(body: object) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # half of a surrogate pair, in JSON from a node or in an ABI
+        return json.dumps(body).encode()
 
 
 def hexed(value: bytes | None) -> str | None:

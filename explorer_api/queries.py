@@ -1,13 +1,16 @@
 """Reads the index. Every list is paged by key, so a deep page costs what the first one does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
 from typing import TypeVar
 
-from django.db.models import QuerySet, Subquery
+from django.db.models import Q, QuerySet, Subquery
+from django.db.models.functions import Coalesce
 
 from explorer_api import filters
 from explorer_api.coverage import horizon, progress
-from explorer_api.filters import Filter
+from explorer_api.filters import Filter, Walk
 from indexer.models import (
     CORE,
     BalanceCorrection,
@@ -23,6 +26,7 @@ from indexer.models import (
     Withdrawal,
 )
 from xchain.core import keys, spans
+from xchain.core.fields import Uint256Field
 
 Row = TypeVar("Row", bound=BlockRow)
 
@@ -69,13 +73,19 @@ def created_contracts() -> QuerySet[CreatedContract]:
     return with_transaction(CreatedContract.objects.all())
 
 
-def with_transaction(rows: QuerySet[Row]) -> QuerySet[Row]:
-    block = "transaction__block"
-    return _joined(rows, block, "transaction__hash", f"{block}__hash", f"{block}__timestamp")
+def with_transaction(rows: QuerySet[Row], *more: str) -> QuerySet[Row]:
+    """With its transaction's hash, `more` of its columns, and its block's hash and time."""
+    columns = ("hash", *more, "block__hash", "block__timestamp")
+    return _joined(rows, "transaction__block", *(f"transaction__{name}" for name in columns))
 
 
 def _joined(rows: QuerySet[Row], path: str, *columns: str) -> QuerySet[Row]:
     return rows.select_related(path).only(*(field.name for field in rows.model._meta.concrete_fields), *columns)
+
+
+def price(path: str = "") -> Coalesce:
+    """What a transaction paid for a unit of gas. Old receipts do not say."""
+    return Coalesce(f"{path}effective_gas_price", f"{path}gas_price", 0, output_field=Uint256Field())
 
 
 def by_hash(rows: QuerySet[Row], chain: Chain, hash: bytes) -> Row | None:
@@ -114,8 +124,7 @@ def inside(rows: QuerySet[Row], chain: Chain, transaction: Transaction) -> list[
 def creation(chain: Chain, address: bytes) -> Transaction | CreatedContract | None:
     """The latest, since a contract can be destroyed and made again."""
     made = CreatedContract.objects.filter(address=address, pk__range=chain.bounds())
-    block = "transaction__block"
-    inner = _joined(made, block, "transaction__hash", "transaction__sender", f"{block}__hash", f"{block}__timestamp")
+    inner = with_transaction(made, "sender")
     sent = transactions().filter(contract_address=address, pk__range=chain.bounds()).exclude(success=False)
     return inner.order_by("pk").last() or sent.order_by("pk").last()
 
@@ -184,23 +193,29 @@ def page(
     named = [filters.column(model, value, name) for name, value in columns.items()]
     named += [filters.column(model, address, *ADDRESS_COLUMNS[model])] if address else []
     wanted = filters.all_of([*named, *conditions])
-    found_keys = filters.first_keys(model, chain, wanted, (low, high), order == "desc", skip + limit + 1)
-    ordering = "pk" if order == "asc" else "-pk"
-    if skip:  # before the joins
-        found_keys = model._default_manager.filter(pk__in=found_keys).order_by(ordering).values("pk")[skip:]
-    found = list(rows.filter(pk__in=found_keys).order_by(ordering)[: limit + 1])
+    found_keys = filters.first_keys(model, chain, wanted, (low, high), order == "desc", limit + 1, skip)
+    found = list(rows.filter(pk__in=found_keys).order_by("pk" if order == "asc" else "-pk")[: limit + 1])
     return found[:limit], found[limit - 1].id - base if len(found) > limit else None
 
 
 def ends(chain: Chain, address: bytes) -> list[int]:
     """The keys of the address's first and last transactions and token transfers, in each of its roles."""
-    tables: list[type[BlockRow]] = [Transaction, TokenTransfer]
-    found = [
-        Subquery(
-            model._default_manager.filter(**{name: address}, pk__range=chain.bounds()).order_by(way).values("pk")[:1]
-        )
-        for model in tables
-        for name in ADDRESS_COLUMNS[model]
-        for way in ("pk", "-pk")
-    ]
+    walks = [Walk(model, name, address) for model in (Transaction, TokenTransfer) for name in ADDRESS_COLUMNS[model]]
+    found = [Subquery(filters.entries(walk, chain.bounds(), last)[:1]) for walk in walks for last in (False, True)]
     return [key for key in Chain.objects.filter(pk=chain.pk).values_list(*found)[0] if key is not None]
+
+
+def tips(chain: Chain, some: Sequence[Block]) -> Iterator[tuple[int, int, int]]:
+    """For each of their transactions: the block, the gas used, and what a unit of it paid above the base fee."""
+    base = {row.number: row.base_fee_per_gas or 0 for row in some if row.transaction_count}
+    runs = [Q(pk__range=chain.bounds(span.start, span[-1])) for span in spans.of(base)]
+    for at in range(0, len(runs), _PROBES):
+        rows = Transaction.objects.filter(reduce(or_, runs[at : at + _PROBES]))
+        for key, gas, paid in rows.values_list("pk", "gas_used", price()):
+            yield (number := keys.block_of(key)), gas, max(paid - base[number], 0)  # system transactions pay nothing
+
+
+def latest_busy_block(chain: Chain) -> list[Block]:
+    """The last that has transactions, if there is one."""
+    last = Transaction.objects.filter(pk__range=chain.bounds()).order_by("-pk").values("block_id")[:1]
+    return list(blocks().filter(pk__in=last))

@@ -5,6 +5,7 @@ import re
 from django.urls import URLPattern, re_path
 
 from explorer_api import openapi, views
+from explorer_api.etherscan import view as etherscan
 from explorer_api.views.base import ROUTES, Route
 
 for _module in pkgutil.iter_modules(views.__path__):
@@ -17,4 +18,4 @@ def _pattern(route: Route) -> URLPattern:
     return re_path(f"^{path}/?$", openapi.view_of(route))
 
 
-urlpatterns = [*map(_pattern, ROUTES.values()), *openapi.urlpatterns]
+urlpatterns = [*map(_pattern, ROUTES.values()), *openapi.urlpatterns, *etherscan.urlpatterns]

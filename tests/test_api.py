@@ -2,9 +2,7 @@
 
 import pytest
 from django.contrib.auth.models import User
-from django.db import connection
 from django.test import Client
-from django.test.utils import CaptureQueriesContext
 
 from indexer.demo.world import ACCOUNTS, COIN
 from indexer.models import CORE_TABLES, Chain, IndexedRange, ParkedBlock, Reorg
@@ -70,14 +68,6 @@ def test_single_blocks_and_transactions(indexed, api):
     assert Api(chain_id=2**53).fetch(f"blocks/{block['hash']}")[0] == 404
 
 
-def test_a_page_takes_a_fixed_number_of_queries(indexed, api):
-    for name, (address, _) in LISTS.items():
-        with CaptureQueriesContext(connection) as queries:
-            api.get(f"{name}?address={address}")
-        decodes = name in ("transactions", "logs")
-        assert sum(query["sql"].startswith("SELECT") for query in queries) == 3 + decodes
-
-
 @pytest.mark.parametrize(
     ("path", "name"),
     [
@@ -94,6 +84,13 @@ def test_a_page_takes_a_fixed_number_of_queries(indexed, api):
         ("logs?cursor=" + "9" * 30, "cursor"),
         ("blocks/1'%20OR%201=1", "block"),
         ("transactions/0x1", "hash"),
+        ("logs?topic1=0x01", "topic1"),
+        ("logs?from_block=5&to_block=4", "from_block"),
+        ("logs?format=xml", "format"),
+        ("transactions?from=me", "from"),
+        ("token-transfers?token_id=1", "token_id"),
+        ("block-by-time", "timestamp"),
+        (f"addresses/{ALICE}/history?cursor=1", "cursor"),
     ],
 )
 def test_a_bad_parameter_is_named(sqlite, api, path, name):

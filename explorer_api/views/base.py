@@ -8,15 +8,14 @@ The function stays a plain one, so pages and commands call it too: inside `limit
 `find_chain`. It raises DRF's NotFound and ValidationError.
 """
 
-import json
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import IO, Any, TypeVar, cast
 
-import msgspec
+from asgiref.sync import sync_to_async
 from django.db.models import Subquery
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 from django.utils.cache import get_conditional_response
 from rest_framework.exceptions import NotFound
@@ -26,10 +25,11 @@ from rest_framework.request import Request
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
-from explorer_api import cache, limits
+from explorer_api import cache, coverage, exports, limits
 from explorer_api.parameters import Page, Parameters, Path
-from explorer_api.presenters import Json
+from explorer_api.presenters import Json, encode
 from indexer.models import Chain, Signature
+from xchain.core.database import release
 
 Answer = TypeVar("Answer", bound=Callable[..., Any])
 
@@ -134,7 +134,9 @@ class RouteView(BaseView):
     def get(self, request: Request, chain_id: str | None = None, **path: str) -> HttpResponseBase:
         route = self.route
         arguments = (Path.read(path) if path else {}) | route.takes.read(request.query_params)
-        arguments.pop("format", None)
+        if (kind := arguments.pop("format", "json")) != "json" and chain_id:
+            most = arguments["limit"] if "limit" in request.query_params else None
+            return _streamed(route, chain_id, exports.Pager(route.answer, route.takes, arguments, most), kind)
         with limits.reading():
             if chain_id is None:
                 return tagged(request, _encoded(request, route.answer(**arguments)))
@@ -158,14 +160,31 @@ class RouteView(BaseView):
         return self.route.post.answer(request, chain_id, **arguments)  # type: ignore[no-any-return]
 
 
+def _streamed(route: Route, chain_id: str, pager: exports.Pager, kind: str) -> HttpResponseBase:
+    """No connection or state is held between pages, however slow the reader. A failure breaks off the reply."""
+    names = list(exports.columns(route.returns))
+
+    def page(*, first: bool) -> bytes:
+        try:
+            with limits.reading():
+                rows = pager.read(find_chain(chain_id))
+        finally:
+            release()
+        return exports.text(kind, names, rows, first=first)
+
+    async def pages(opening: bytes) -> AsyncIterator[bytes]:
+        yield opening
+        while not pager.done:
+            yield await sync_to_async(page)(first=False)
+
+    reply = StreamingHttpResponse(pages(page(first=True)), exports.CONTENT_TYPES[kind])
+    reply["Content-Disposition"] = f'attachment; filename="{route.path.rpartition("/")[2].strip("<>")}.{kind}"'
+    if pager.coverage:
+        reply[coverage.HEADER] = coverage.header(pager.coverage)
+    return reply
+
+
 def _encoded(request: Request, body: Json) -> bytes:
     if body.get("next") is not None:
         body["next"] = replace_query_param(request.build_absolute_uri(), "cursor", body["next"])
     return encode(body)
-
-
-def encode(body: object) -> bytes:
-    try:
-        return msgspec.json.encode(body)
-    except UnicodeEncodeError:  # half of a surrogate pair, in JSON from a node or in an ABI
-        return json.dumps(body).encode()

@@ -9,12 +9,16 @@ from web3 import Web3
 from tests.support.processes import ROOT
 
 
+def foundry(tool, folder):
+    installed = ROOT.glob(f".cache/{folder}/node_modules/@foundry-rs/{tool}-*/bin/{tool}")
+    if not (program := next(installed, None) or shutil.which(tool)):
+        pytest.skip(f"needs {tool}: npm install --prefix .cache/{folder} @foundry-rs/{tool}")
+    return program
+
+
 class Anvil:
     def __init__(self, spawn):
-        installed = ROOT.glob(".cache/anvil/node_modules/@foundry-rs/anvil-*/bin/anvil")
-        if not (program := next(installed, None) or shutil.which("anvil")):
-            pytest.skip("needs anvil: npm install --prefix .cache/anvil @foundry-rs/anvil")
-        self.process = spawn(program, "--chain-id", 138, "--port", 0)
+        self.process = spawn(foundry("anvil", "anvil"), "--chain-id", 138, "--port", 0)
         address = self.process.says(r"Listening on (\S+)\n")[1]
         self.url, self.ws_url = f"http://{address}", f"ws://{address}"
         self.web3 = Web3(Web3.HTTPProvider(self.url))

@@ -34,7 +34,7 @@ class Uint256Field(_Field):
         return int.from_bytes(value) if isinstance(value, bytes) else int(value)
 
     def from_db_value(self, value: Any, *_: Any) -> int | None:
-        return self.to_python(value)
+        return value if value is None or type(value) is int else self.to_python(value)
 
     def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
         number = self.to_python(value)

@@ -8,18 +8,21 @@ from rest_framework import exceptions
 from rest_framework.response import Response
 
 
+def text_of(error: exceptions.APIException) -> str:
+    if isinstance(error, exceptions.NotAuthenticated):
+        return "Unauthorized"
+    if isinstance(error.detail, dict):
+        return "; ".join(f"{name}: {' '.join(map(str, faults))}" for name, faults in error.detail.items())
+    return str(error.detail)
+
+
 def api_error(error: Exception, context: dict[str, Any]) -> Response | None:
     from rest_framework.views import exception_handler  # which imports this module through the settings
 
     response = exception_handler(error, context)
     if response is None or not isinstance(error, exceptions.APIException):
         return response
-    text = str(error.detail)
-    if isinstance(error, exceptions.NotAuthenticated):
-        text = "Unauthorized"
-    elif isinstance(error.detail, dict):
-        text = "; ".join(f"{name}: {' '.join(map(str, faults))}" for name, faults in error.detail.items())
-    response.data = {"error": text, "code": error.default_code}
+    response.data = {"error": text_of(error), "code": error.default_code}
     return response
 
 
