@@ -70,6 +70,13 @@ def endpoints(client: Client, blocks: int) -> dict[str, Callable[[int], str]]:
         "`contracts/{address}`": f"contracts/{called}",
         "`…/abi`": f"contracts/{called}/abi",
         "`signatures/{selector}`": "signatures/0xa9059cbb",
+        "`search`, a hash": f"search?q={traced}",
+        "`search`, an address": f"search?q={token}",
+        "`search`, a word": "search?q=transfer",
+        "`statistics`, by minute": "statistics?period=minute",
+        "`statistics`, by day": "statistics",
+        "`statistics/logs`, busiest contract": f"statistics/logs?period=minute&address={token}",
+        "`statistics/events`": "statistics/events",
     }
     page = f"offset=50&sort=desc&endblock={blocks // 10}&toBlock={blocks // 10}"
     etherscan = {

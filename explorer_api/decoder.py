@@ -12,7 +12,7 @@ class Decoder:
     def __init__(self, chain: Chain, addresses: Iterable[bytes | None], selectors: Iterable[bytes | None]) -> None:
         self._interfaces = registry.interfaces(chain, set(filter(None, addresses)))
         self._signatures = signatures.find({selector for selector in selectors if selector and len(selector) >= 4})
-        self._functions: dict[tuple[bytes, bytes, int], str | None] = {}
+        self._functions: dict[tuple[bytes, bytes], str | None] = {}
 
     def event(self, log: Log) -> Json | None:
         return _present(self._interfaces[log.address].event(log.topics, log.data, self._signatures))
@@ -24,10 +24,11 @@ class Decoder:
         """As in `transfer(address to, uint256 value)`, with the names that the contract's ABI gives."""
         if not (address and data):
             return None
-        # The selector and the length tell colliding signatures apart well enough, and decoding is slow.
-        if (call := (address, data[:4], len(data))) not in self._functions:
-            self._functions[call] = _declared(self._interfaces[address].call(data, self._signatures))
-        return self._functions[call]
+        if not (known := self._functions.get((address, data[:4]))):
+            known = _declared(self._interfaces[address].call(data, self._signatures))
+            if len(self._signatures.get(data[:4], ())) <= 1:  # else only each call's data tells them apart
+                self._functions[address, data[:4]] = known
+        return known
 
     def revert(self, address: bytes | None, data: bytes) -> tuple[str | None, Json | None]:
         """The reason in words, and the error."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode, urljoin, urlsplit
 
+import jsonschema
 import pytest
 from django.db import connection
 from django.test import Client
@@ -394,6 +395,11 @@ QUERIES = {
     "contracts/{coin}": 6,
     "contracts/{coin}/abi": 2,
     "signatures/0xa9059cbb": 2,
+    "search?q={paid}": 7,
+    "search?q=coin": 13,
+    "statistics?period=minute": 3,
+    "statistics/logs?address={coin}": 4,
+    "statistics/events": 5,
     "account.balance&address={alice}": 1,
     "account.balancemulti&address={alice},{bob}": 1,
     "account.txlist&address={alice}": 4,
@@ -419,7 +425,7 @@ QUERIES = {
 }
 
 
-def test_each_endpoint_takes_a_fixed_number_of_queries(served, api):
+def test_each_endpoint_fits_its_schema_and_takes_a_fixed_number_of_queries(served, api):
     served.database.use()
     counted, reached = {}, set()
     for name in QUERIES:
@@ -427,11 +433,13 @@ def test_each_endpoint_takes_a_fixed_number_of_queries(served, api):
         path = re.sub(r"^([a-z]+)\.", r"/v2/api?module=\1&action=", path)
         assert api.get(path).get("status") != "0", name
         with CaptureQueriesContext(connection) as queries:
-            api.get(path)
+            body = api.get(path)
         counted[name] = sum(query["sql"].startswith(("SELECT", "(SELECT")) for query in queries)
         if not path.startswith("/v2"):
-            reached.add(resolve(urlsplit(urljoin("/api/v1/chains/138/", path)).path).func.cls.route.path)
-    assert counted == QUERIES
+            route = resolve(urlsplit(urljoin("/api/v1/chains/138/", path)).path).func.cls.route
+            jsonschema.Draft202012Validator(route.returns).validate(body)
+            reached.add(route.path)
+    assert counted == QUERIES | ({"search?q=coin": 15} if served.database.url else {})
     assert reached == {path for path, route in ROUTES.items() if route.post is not route}
 
 

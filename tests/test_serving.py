@@ -16,7 +16,7 @@ import pytest
 from django.core.cache import cache as django_cache
 from django.core.management import CommandError
 from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
 from django.db.models.expressions import RawSQL
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
@@ -243,8 +243,10 @@ def test_an_upgrade_counts_holders_and_indexes_arguments_as_the_stages_do(databa
         return [sorted(model.objects.values_list()) for model in (Tally, EventTerm, CallTerm)]
 
     before = derived()
-    MigrationExecutor(connection).migrate([("indexer", "0003_leaders_and_claims")])
-    command("migrate")
+    for model in (Tally, EventTerm, CallTerm):
+        model.objects.all().delete()
+    loader, name = MigrationLoader(connection), ("indexer", "0004_topics_terms_tallies")
+    loader.get_migration(*name).operations[-1].code(loader.project_state(name).apps, None)
     assert (derived(), all(before)) == (before, True)
 
 

@@ -36,7 +36,7 @@ def _plain(model: type[BlockRow], own: str, *of_transaction: str) -> QuerySet[An
     joined = {f"tx_{name}": F(path + name) for name in ("id", "hash", *of_transaction)}
     joined |= {f"block_{name}": F(f"{path}block__{name}") for name in ("hash", "timestamp")}
     rows = model._default_manager.annotate(**joined, price=queries.price(path))
-    return rows.values_list("id", *own.split(), *joined, "price", named=True)  # type: ignore[return-value]
+    return rows.values_list("id", *own.split(), *joined, "price", named=True)
 
 
 def _of_transaction(row: Any, latest: int) -> Json:
