@@ -4,14 +4,19 @@ import threading
 
 from django.db import Error
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http.response import HttpResponseBase
 from django.urls import path, re_path
 from django.utils import timezone
+from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_safe
+from django.views.decorators.vary import vary_on_headers
 from rest_framework.decorators import api_view, renderer_classes
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from explorer_api.pages import urls as pages
+from explorer_api.pages.base import wants_page
 from indexer import status
 from indexer.models import Chain
 from sync import service
@@ -82,8 +87,14 @@ def index(request: Request) -> Response:
     return Response({"health": link("/health"), "admin": link("/admin/"), "chains": chains} | streams)
 
 
+@csrf_exempt
+@vary_on_headers("Accept")
+def root(request: HttpRequest) -> HttpResponseBase:
+    return (pages.front if wants_page(request) else index)(request)
+
+
 urlpatterns = [
-    path("", index),
+    path("", root),
     re_path(r"^health/?$", health),
     re_path(r"^ready/?$", ready),
     re_path(r"^metrics/?$", metrics),

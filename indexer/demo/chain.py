@@ -60,12 +60,15 @@ class DemoChain:
 
     def _seal(self, world: World, actions: list[Action]) -> None:
         number, dice, spent = self.head + 1, self._dice, 0
-        transactions = []
+        transactions, miner = [], ACCOUNTS[number % 4]
         for action in actions:
             transactions.append(tx := self._sign(action, world.nonces[action.sender]))
-            world.nonces[action.sender] += 1
+            price = tx.effective_gas_price or 0
+            world.settle(action, tx.gas_used * price)
+            world.ether[miner] += tx.gas_used * (price - _BASE_FEE)
             tx.cumulative_gas_used = spent = spent + tx.gas_used
         withdrawals = [Withdrawal(number // 8, 1, ACCOUNTS[1], dice.randrange(10**8))] if number % 8 == 7 else []
+        world.ether.update({withdrawal.address: withdrawal.amount * 10**9 for withdrawal in withdrawals})
         receipts = [encoding.receipt(tx, bloom(a.logs), a.logs) for tx, a in zip(transactions, actions, strict=True)]
         parent = self.entry(number - 1)
         header = Header(
@@ -73,7 +76,7 @@ class DemoChain:
             hash=b"",
             parent_hash=bytes.fromhex(parent["block"]["hash"][2:]) if parent else bytes(32),
             uncles_hash=NO_UNCLES,
-            miner=ACCOUNTS[number % 4],
+            miner=miner,
             state_root=dice.randbytes(32),
             transactions_root=list_root([encoding.transaction(tx) for tx in transactions]),
             receipts_root=list_root(receipts),

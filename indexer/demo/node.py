@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from indexer.demo.chain import BLOCK_SECONDS, DemoChain, Json
+from indexer.demo.world import World
 
 _HISTORY = 300  # blocks, mined at the start
 _BLOCKS_BETWEEN_REORGS = 10
@@ -68,6 +69,12 @@ class DemoNode(ThreadingHTTPServer):
             case "eth_getTransactionByHash":
                 transactions = self._entry(params[0]).get("block", {}).get("transactions", [])
                 return next((tx for tx in transactions if tx["hash"] == params[0].lower()), None)
+            case "eth_getBalance":
+                return hex(self._world(params[1]).ether[bytes.fromhex(params[0][2:])])
+            case "eth_getTransactionCount":
+                return hex(self._world(params[1]).nonces[bytes.fromhex(params[0][2:])])
+            case "eth_getCode":
+                return "0x" + self._world(params[1]).code(bytes.fromhex(params[0][2:])).hex()
             case "eth_call":
                 return self._view(params[0], params[1] if params[1:] else "latest")
         raise Refusal(-32601, f"the method {method} does not exist")
@@ -81,9 +88,13 @@ class DemoNode(ThreadingHTTPServer):
     def _entry(self, tag: Any) -> Json:
         return self.chain.entry(self._number(tag)) or {}
 
-    def _view(self, call: Json, tag: Any) -> str:
+    def _world(self, tag: Any) -> World:
         if not (world := self.chain.worlds.get(self._number(tag))):
             raise Refusal(-32000, "historical state is not available")
+        return world
+
+    def _view(self, call: Json, tag: Any) -> str:
+        world = self._world(tag)
         answer = world.view(bytes.fromhex(call["to"][2:]), bytes.fromhex((call.get("data") or call["input"])[2:]))
         if answer is None:
             raise Refusal(3, "execution reverted")

@@ -18,6 +18,7 @@ ACCOUNTS = list(KEYS)
 DEPLOYER = ACCOUNTS[0]
 COIN, NFT, ITEMS, SPLITTER = (created_address(DEPLOYER, nonce) for nonce in range(4))
 _APPROVAL = keccak(b"Approval(address,address,uint256)")
+_CODE = bytes.fromhex("6080604052")
 _UNIT = 10**18
 _SUPPLY = 10**9 * _UNIT
 
@@ -50,12 +51,24 @@ class World:
     nonces: Counter[bytes] = field(default_factory=Counter)
     balances: Counter[tuple[bytes, bytes, int]] = field(default_factory=Counter)  # by token, holder and id
     owners: list[bytes] = field(default_factory=list)  # of each NFT
+    ether: Counter[bytes] = field(default_factory=lambda: Counter(dict.fromkeys(ACCOUNTS, 100_000 * _UNIT)))
 
     def copy(self) -> "World":
-        return World(self.nonces.copy(), self.balances.copy(), self.owners.copy())
+        return World(self.nonces.copy(), self.balances.copy(), self.owners.copy(), self.ether.copy())
+
+    def settle(self, action: Action, fee: int) -> None:
+        """The ether that a transaction moves."""
+        self.nonces[action.sender] += 1
+        self.ether[action.sender] -= action.value + fee
+        self.ether[action.recipient or NOBODY] += action.value - sum(amount for _, amount in action.payouts)
+        for payee, amount in action.payouts:
+            self.ether[payee] += amount
+
+    def code(self, address: bytes) -> bytes:
+        return _CODE if address in (COIN, NFT, ITEMS, SPLITTER) and self.nonces[DEPLOYER] else b""
 
     def deploy(self) -> list[Action]:
-        actions = [Action(DEPLOYER, None, bytes.fromhex("6080604052") + bytes([n])) for n in range(4)]
+        actions = [Action(DEPLOYER, None, _CODE + bytes([n])) for n in range(4)]
         for holder in ACCOUNTS:
             actions[0].logs.append(self._move_coins(NOBODY, holder, _SUPPLY // len(ACCOUNTS)))
         return actions
@@ -123,7 +136,7 @@ class World:
 
     def view(self, contract: bytes, call: bytes) -> bytes | None:
         """The answer to an `eth_call`, or None for a revert."""
-        if contract not in (COIN, NFT, ITEMS, SPLITTER) or not self.nonces[DEPLOYER]:
+        if not self.code(contract):
             return b""
         first, second = call[4:36], int.from_bytes(call[36:68])
         answers: dict[tuple[bytes, str], Callable[[], Any]] = {

@@ -1,6 +1,7 @@
 """How each stream stands. The process that has it says so at every beat, and any server's dashboard shows it."""
 
 import heapq
+import json
 from collections.abc import Iterable
 
 from sync.client.follower import Follower
@@ -13,10 +14,11 @@ from xchain.core.models import Process
 _MOST_LISTED = 10  # subscribers: those furthest behind
 
 
-def of_streams(service: Service) -> dict[str, Json]:
-    """From memory."""
+def of_streams(service: Service) -> str:
+    """From memory. It is text, because a source's words may hold what a JSON column refuses."""
     served = {str(stream): _served(poller) for stream, poller in service.pollers.items()}
-    return served | {str(stream): _followed(follower) for stream, follower in service.followers.items()}
+    followed = {str(stream): _followed(follower) for stream, follower in service.followers.items()}
+    return json.dumps(served | followed, default=str)
 
 
 def _served(poller: Poller) -> Json:
@@ -49,7 +51,7 @@ def of_all(processes: Iterable[Process]) -> dict[str, Json]:
     """With the subscribers of every server."""
     found: dict[str, Json] = {}
     for process in processes:
-        for name, told in process.details.get("standing", {}).items():
+        for name, told in json.loads(process.details.get("standing", "{}")).items():
             known = found.get(name, {})
             found[name] = (known | told) | {
                 "subscriber_count": known.get("subscriber_count", 0) + told.get("subscriber_count", 0),

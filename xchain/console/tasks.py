@@ -28,7 +28,8 @@ Work = Callable[[Report], str]  # gives its outcome, or raises
 INTERRUPTED = "interrupted"
 _BEAT_SECONDS = 1
 _QUICK_SECONDS = 0.3  # an outcome that comes this soon is on the next page already
-_LAST_TRIES = 30
+_LAST_TRIES = 30  # to record the outcome
+_MOST_ENDED = 4
 
 _running_here: set[int] = set()
 
@@ -39,6 +40,12 @@ def with_status(rows: QuerySet[Task]) -> QuerySet[Task]:
     silent = Q(state=Task.RUNNING) & ~presence.since("seen_at", presence.SILENT_SECONDS)
     silent &= ~Q(pk__in=list(_running_here))
     return rows.annotate(status=Case(When(silent, then=Value(INTERRUPTED)), default=F("state")))
+
+
+def recent(rows: QuerySet[Task]) -> list[Task]:
+    """Those that run, and the last few of the day."""
+    found = with_status(rows).filter(presence.since("seen_at", 86400)).order_by("-pk")[:100]
+    return [task for at, task in enumerate(found) if at < _MOST_ENDED or task.state == Task.RUNNING]
 
 
 def start(user: Any, action: str, title: str, work: Work, *, heavy: bool = False) -> Task:

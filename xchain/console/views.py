@@ -17,8 +17,6 @@ from xchain.console.models import Task
 from xchain.core.database import lock_until_commit, writing
 from xchain.core.errors import XchainError
 
-_MOST_TASKS = 5
-
 
 def _render(request: HttpRequest, name: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
     return render(request, f"console/{name}.html", admin.site.each_context(request) | context, status=status)
@@ -31,8 +29,7 @@ def home(request: HttpRequest) -> HttpResponse:
     own = Task.objects.all()
     if not request.user.has_perm("xchain.view_task"):
         own = own.filter(operator=request.user.get_username())
-    recent = list(tasks.with_status(own).order_by("-pk")[:50])
-    context["tasks"] = [task for at, task in enumerate(recent) if at < _MOST_TASKS or task.status == Task.RUNNING]  # type: ignore[attr-defined]
+    context["tasks"] = tasks.recent(own)
     context["stoppable"] = [name for name in ACTIONS if _may_stop(request, name)]
     if "live" in request.GET:
         return render(request, "console/live.html", context)
@@ -51,10 +48,11 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
         try:
             if "confirmed" not in request.POST and (preview := form.preview()):
                 return _render(request, "rollback", context | preview)
+            title, work = form.plan(**form.cleaned_data)
         except XchainError as error:
             form.add_error(None, str(error))
         else:
-            tasks.start(request.user, name, *form.plan(**form.cleaned_data), heavy=action.heavy)
+            tasks.start(request.user, name, title, work, heavy=action.heavy)
             return redirect("admin:index")
     return _render(request, "action", context)
 
