@@ -145,6 +145,7 @@ def test_a_task_can_be_stopped_and_does_not_run_for_ever(sqlite, node):
     client.post("/admin/do/backfill/", TARGET)
     assert asked.wait(60)
     assert "Running Backfill chain 138 from block 0 to the head" in words(signed_in().get("/admin/"))
+    assert "running already" in client.post("/admin/do/backfill/", TARGET).text
     stop = f"/admin/stop/{Task.objects.get().pk}/"
     assert (signed_in("verify").post(stop).status_code, client.post(stop).status_code) == (403, 302)
     assert ended()[0] == "stopped"

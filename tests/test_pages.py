@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from indexer.demo import abis
 from indexer.demo.world import ACCOUNTS, COIN, ITEMS, NFT, SPLITTER
+from indexer.evm.transfers import ERC721
 from indexer.models import Chain, Token
 from tests.support import forge
 from tests.support.nodes import Recorded, ScriptedNode
@@ -128,6 +129,13 @@ def test_a_huge_transaction_makes_a_bounded_page(sqlite):
     assert len(page) < 600_000
     assert ("300 more are left out" in page, "301 more are left out" in page) == (True, True)
     assert f"{500 * (2**256 - 1):,}" in page
+
+
+def test_an_early_nft_s_id_is_not_shown_as_an_amount(sqlite, node):
+    backfill_all(node, "--to", 1)
+    Token.objects.filter(symbol="DEMO").update(standard=ERC721, unindexed_ids=True)
+    for path in ("block/1?tab=transfers", f"tx/{transactions(node)[0][0]['hash']}"):
+        assert ("DEMO #12500000…000000" in words(path), "125,000,000" in words(path)) == (True, False)
 
 
 def test_bad_addresses_get_a_page_and_other_clients_get_json(sqlite, node):

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 
 from django.http import QueryDict
 
@@ -9,6 +10,7 @@ from explorer_api import parameters
 from explorer_api.coverage import coverage
 from explorer_api.pages import notes
 from explorer_api.pages.base import listed, tab_of
+from explorer_api.pages.blocks import transfers
 from explorer_api.presenters import Json
 from explorer_api.views import addresses, blocks, traces
 from explorer_api.views import contracts as rest_contracts
@@ -19,29 +21,29 @@ from indexer.models import Chain
 from indexer.stages.tokens import Tokens
 from indexer.stages.traces import Traces
 
-_OF_ADDRESS = {
-    "transactions": ("Transactions", blocks.transactions),
-    "transfers": ("Token transfers", blocks.transfers),
-    "internal": ("Internal", traces.internal_transactions),
-    "held": ("Tokens held", addresses.held_by),
-    "logs": ("Events", blocks.logs),
-    "withdrawals": ("Withdrawals", blocks.withdrawals),
-    "blocks": ("Blocks made", blocks.blocks),
+_OF_ADDRESS: dict[str, Callable[..., Json]] = {
+    "transactions": blocks.transactions,
+    "transfers": transfers,
+    "internal": traces.internal_transactions,
+    "held": addresses.held_by,
+    "logs": blocks.logs,
+    "withdrawals": blocks.withdrawals,
+    "blocks": blocks.blocks,
 }
 _MOST_FRAGMENTS = 500
 _LONGEST_ABI = 100_000  # characters of JSON that a page holds
 
 
 def address(chain: Chain, query: QueryDict, address: bytes) -> Json:
-    chosen = tab_of(query, {name: label for name, (label, _) in _OF_ADDRESS.items()})
+    chosen = tab_of(query, _OF_ADDRESS)
     takes = parameters.KeyedPage if (tab := chosen["tab"]) == "held" else parameters.ListParameters
-    found, note = listed(_OF_ADDRESS[tab][1], takes, query, chain, address=address), ""  # type: ignore[arg-type]
+    found, note = listed(_OF_ADDRESS[tab], takes, query, chain, address=address), ""
     if tab == "held":
         note = notes.of_stage(chain, found["coverage"], "Balances")
     elif tab == "internal":
         note = notes.of_stage(chain, coverage(chain, Traces.name), "Internal transactions")
     account = addresses.address(chain, address)
-    return chosen | {"account": account, "own": account["address"], "rows": tab, "list": found, "note": note}
+    return chosen | {"account": account, "own": account["address"], "list": found, "note": note}
 
 
 def tokens(chain: Chain, query: QueryDict) -> Json:
@@ -52,14 +54,12 @@ def tokens(chain: Chain, query: QueryDict) -> Json:
 
 def token(chain: Chain, query: QueryDict, address: bytes) -> Json:
     found = rest_tokens.token(chain, address)
-    tabs = {"holders": "Holders", "transfers": "Transfers"} | (
-        {} if found["standard"] == "erc20" else {"items": "Items"}
-    )
+    tabs = ["holders", "transfers"] + ["items"] * (found["standard"] != "erc20")
     chosen, note = tab_of(query, tabs), notes.of_stage(chain, found["coverage"], "Balances")
     if unknown := found["unknown_balances"]:
         note += f" Balances that transfers cannot tell are left out: {unknown:,}."
     if (tab := chosen["tab"]) == "transfers":
-        rows, note = listed(blocks.transfers, parameters.ListParameters, query, chain, token=address), ""
+        rows, note = listed(transfers, parameters.ListParameters, query, chain, token=address), ""
     elif tab == "items":
         rows = listed(rest_tokens.nfts, parameters.NftParameters, query, chain, address)
     else:
@@ -69,7 +69,7 @@ def token(chain: Chain, query: QueryDict, address: bytes) -> Json:
         for row in rows["results"] if supply else ():
             # The supply was read at another block, and a token can say anything.
             row["share"] = 100 * int(row["balance"]) / supply if int(row["balance"]) <= supply else None
-    return chosen | {"token": found, "rows": tab, "list": rows, "note": note}
+    return chosen | {"token": found, "list": rows, "note": note}
 
 
 def contracts(chain: Chain, query: QueryDict) -> Json:

@@ -1,7 +1,7 @@
 """What all pages share: the API's access rule and limits, a strict content security policy, and errors as pages."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, QueryDict
@@ -27,6 +27,7 @@ POLICY = (
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _OF_THE_API = re.compile("/(api|v2|chains/[^/]+/api)(/|$)")
+_TABS = {"transfers": "Token transfers", "held": "Tokens held", "logs": "Events", "blocks": "Blocks made"}
 _TITLES = {400: "That cannot be shown", 401: "Sign in to read this index", 404: "Not found", 429: "Too many requests"}
 
 
@@ -44,8 +45,11 @@ def listed(route: Callable[..., Json], takes: type[Parameters], query: QueryDict
     return route(*args, **paging | given)
 
 
-def tab_of(query: QueryDict, tabs: Mapping[str, str]) -> Json:
-    return {"tabs": tabs, "tab": query["tab"] if query.get("tab") in tabs else next(iter(tabs))}
+def tab_of(query: QueryDict, names: Iterable[str]) -> Json:
+    """A tab's name is that of the template of its rows."""
+    tabs = {name: _TABS.get(name, name.capitalize()) for name in names}
+    tab = query["tab"] if query.get("tab") in tabs else next(iter(tabs))
+    return {"tabs": tabs, "tab": tab, "rows": tab}
 
 
 class Page(BaseView):

@@ -1,6 +1,8 @@
 """The pages of blocks and transactions."""
 
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 from django.http import QueryDict
 
@@ -8,6 +10,7 @@ from explorer_api import parameters
 from explorer_api.coverage import tip
 from explorer_api.pages import notes
 from explorer_api.pages.base import listed, tab_of
+from explorer_api.pages.names import with_ids
 from explorer_api.presenters import Json
 from explorer_api.views import blocks as rest
 from explorer_api.views import traces
@@ -28,23 +31,29 @@ def transactions(chain: Chain, query: QueryDict) -> Json:
     return {"title": "Transactions", "rows": "transactions", "list": found}
 
 
+def transfers(chain: Chain, **given: Any) -> Json:
+    found = rest.transfers(chain, **given)
+    return found | {"results": with_ids(chain, found["results"])}
+
+
 def block(chain: Chain, query: QueryDict, block: int | bytes) -> Json:
     found = rest.block(chain, block)
-    tabs = {"transactions": "Transactions", "transfers": "Token transfers"}
-    chosen = tab_of(query, tabs | ({"withdrawals": "Withdrawals"} if found["withdrawals_root"] else {}))
-    route = getattr(rest, chosen["tab"])
+    routes: dict[str, Callable[..., Json]] = {"transactions": rest.transactions, "transfers": transfers}
+    if found["withdrawals_root"]:
+        routes["withdrawals"] = rest.withdrawals
+    chosen = tab_of(query, routes)
+    route = routes[chosen["tab"]]
     return chosen | {
         "header": found,
         "above": (tip(chain) or 0) - found["number"],
         "burnt": _product(found["base_fee_per_gas"], found["gas_used"]),
-        "rows": chosen["tab"],
         "list": listed(route, parameters.ListParameters, query, chain, block=found["number"], order="asc"),
     }
 
 
 def transaction(chain: Chain, query: QueryDict, hash: bytes) -> Json:
     found, trace = rest.transaction(chain, hash), traces.trace(chain, hash)
-    logs, transfers, frames = found.pop("logs"), found.pop("token_transfers"), trace["results"] or []
+    logs, moves, frames = found.pop("logs"), with_ids(chain, found.pop("token_transfers")), trace["results"] or []
     inner = traces.internal_transactions(chain, transaction=hash, limit=_MOST_SHOWN, order="asc") if frames[1:] else {}
     fee = _product(found["effective_gas_price"] or found["gas_price"], found["gas_used"])
     return {
@@ -55,8 +64,8 @@ def transaction(chain: Chain, query: QueryDict, hash: bytes) -> Json:
         "blob_fee": _product(found["blob_gas_price"], found["blob_gas_used"]),
         "reason": frames and (frames[0]["revert_reason"] or frames[0]["error"]),
         "events": _some(logs),
-        "transfers": _some(transfers),
-        "changes": _some(_net_changes(transfers)) if transfers[1:] else None,
+        "transfers": _some(moves),
+        "changes": _some(_net_changes(moves)) if moves[1:] else None,
         "moved": inner,
         "calls": _some([frame | {"indent": min(len(frame["trace_address"]), _DEEPEST)} for frame in frames]),
         "trace_note": "" if frames else notes.of_stage(chain, trace["coverage"], "Its calls"),

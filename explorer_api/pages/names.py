@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from explorer_api import holdings
+from explorer_api.presenters import Json
 from indexer.models import Chain
 
 _KEYS = {"address", "from", "to", "token", "miner", "contract_address", "creator", "factory", "owner"}
@@ -32,3 +33,13 @@ class Names:
         abis = chain.abis.filter(address__in=addresses).order_by("version").values_list("address", "name")
         self.called = {f"0x{address.hex()}": name for address, name in abis if name}
         self.called |= {address: row.name for address, row in self.tokens.items() if row.name}
+
+
+def with_ids(chain: Chain, transfers: list[Json]) -> list[Json]:
+    """An early ERC-721's transfer looks like an ERC-20's, with the id where the amount would be."""
+    known = holdings.described(chain, (bytes.fromhex(row["token"][2:]) for row in transfers))
+    early = {f"0x{address.hex()}" for address, token in known.items() if token.unindexed_ids}
+    return [
+        row | {"token_id": row["value"], "value": "1"} if row["token"] in early and row["token_id"] is None else row
+        for row in transfers
+    ]

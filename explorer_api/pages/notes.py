@@ -9,7 +9,7 @@ _IN_STEP = 3  # blocks at the top; a live chain's stages are always a little beh
 
 
 def _described(pairs: list[list[int]]) -> str:
-    return spans.describe(*(range(first, last + 1) for first, last in pairs), most=3)
+    return spans.describe(*(range(first, last + 1) for first, last in pairs[:3])) + " and others" * (len(pairs) > 3)
 
 
 def of_chain(chain: Chain) -> list[str]:

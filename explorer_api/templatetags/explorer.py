@@ -10,6 +10,7 @@ from django.template import Context
 from django.utils.html import format_html
 
 from explorer_api.presenters import Json
+from indexer.evm.transfers import ERC20
 from xchain.core import formats
 from xchain.templatetags.readable import foreign
 
@@ -87,8 +88,8 @@ def tokens(
     if token_id is not None:
         item = format_html('{} <span class="amount" title="{}">#{}</span>', unit, token_id, formats.shortened(token_id))
         return item if str(raw) == "1" else amount(raw, 0, format_html("\N{MULTIPLICATION SIGN} {}", item), exact)
-    if known and (known.decimals is not None or known.get_standard_display() != "erc20"):
-        return amount(raw, known.decimals or 0, unit, exact)
+    if known and (known.standard != ERC20 or known.decimals is not None):
+        return amount(raw, known.decimals if known.standard == ERC20 else 0, unit, exact)
     return amount(raw, 0, format_html('<span class="quiet">raw units of</span> {}', unit), exact)
 
 
@@ -104,7 +105,7 @@ def argument(context: Context, value: Any) -> str:
 def in_units(context: Context, contract: str, decoded: Json, raw: Any) -> str:
     """The last argument of an ERC-20 token's own call or event, as an amount of it."""
     known = context["names"].tokens.get(contract)
-    if not (known and known.decimals and decoded["signature"] in _WITH_AMOUNTS):
+    if not (known and known.standard == ERC20 and known.decimals and decoded["signature"] in _WITH_AMOUNTS):
         return ""
     if int(raw) == 2**256 - 1 and "pprov" in decoded["name"]:
         return format_html(' <span class="badge warn">{}</span>', "unlimited")

@@ -19,7 +19,18 @@ from xchain.console import tasks, work
 from xchain.console.models import Task
 
 admin.site.unregister([ContractAbi, Group, TokenProxy, User])
-admin.site.register(LogEntry, index.ReadOnlyAdmin, columns=("action_time", "user", "object_repr", "get_change_message"))
+
+
+@admin.register(LogEntry)
+class LogAdmin(index.ReadOnlyAdmin):
+    columns = ("action_time", "user", "subject", "what")
+    hidden = ("object_repr", "change_message")
+
+    def subject(self, entry: LogEntry) -> str:
+        return entry.object_repr
+
+    def what(self, entry: LogEntry) -> str:
+        return entry.get_change_message() or entry.get_action_flag_display()
 
 
 @admin.register(Task)

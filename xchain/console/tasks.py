@@ -48,6 +48,10 @@ def recent(rows: QuerySet[Task]) -> list[Task]:
     return [task for at, task in enumerate(found) if at < _MOST_ENDED or task.state == Task.RUNNING]
 
 
+def is_running(title: str) -> bool:
+    return any(task.title == title and vars(task)["status"] == Task.RUNNING for task in recent(Task.objects.all()))
+
+
 def start(user: Any, action: str, title: str, work: Work, *, heavy: bool = False) -> Task:
     """`heavy` work gets a process of its own, so it can be stopped and slows no page. It must pickle."""
     with writing():

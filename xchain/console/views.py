@@ -49,6 +49,8 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
             if "confirmed" not in request.POST and (preview := form.preview()):
                 return _render(request, "rollback", context | preview)
             title, work = form.plan(**form.cleaned_data)
+            if action.heavy and tasks.is_running(title):
+                raise XchainError("That is running already; the dashboard shows how far it is.")
         except XchainError as error:
             form.add_error(None, str(error))
         else:

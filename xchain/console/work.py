@@ -28,6 +28,7 @@ def _unattended() -> str:
 def connect(url: str, choices: chains.Choices, report: Report) -> str:
     known = set(Chain.objects.values_list("pk", flat=True))
     chain = next(access.chain for access in chains.connect([url], choices, following=True) if url in access.urls)
+    replica.remembered()  # which forgets the sources of a replica that now has a node
     return f"{chain}: {'it now uses this node' if chain.pk in known else 'added'}{_unattended()}"
 
 
