@@ -97,7 +97,9 @@ def test_any_history_ends_with_the_rows_of_a_clean_index(database, new_database,
         assert last.poll() is None
         head = Block.objects.filter(number=node.chain.head, hash=bytes.fromhex(node.hashes()[-1][2:]))
         progress, whole = Chain.objects.get().progress(), [range(node.chain.head + 1)]
-        done = all(progress[stage] == whole for stage in ("core", "tokens", "balances", "traces"))
+        done = all(
+            progress[stage] == whole for stage in ("core", "topics", "tokens", "balances", "statistics", "traces")
+        )
         return done and head.exists() and not Token.objects.filter(read_at=None).exists()
 
     eventually(caught_up)

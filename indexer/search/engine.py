@@ -1,5 +1,6 @@
 """Requests to OpenSearch. Elasticsearch documents each of them too."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -10,11 +11,13 @@ import urllib3
 from django.conf import settings
 
 from indexer.search.documents import KINDS, LAYOUT, Document
+from xchain.core import retry
 from xchain.core.errors import XchainError
 from xchain.core.http import tls_context
 from xchain.core.redaction import redact, scrub
 
-_BULK_BYTES = 5 * 2**20
+_BULK_BYTES = 2 * 2**20
+_BUSY_TRIES = 4
 _DELETED_AT_ONCE = 20_000
 _WRITING = urllib3.Timeout(connect=5, read=60)
 _SEARCHING = urllib3.Timeout(total=2)  # someone is waiting, and SQL can answer instead
@@ -26,6 +29,10 @@ class Unavailable(XchainError):
 
 class IndexGone(Unavailable):
     """It answers, but lacks the index."""
+
+
+class _Busy(Unavailable):
+    """Its queue or its memory is full just now."""
 
 
 class Hit(NamedTuple):
@@ -48,13 +55,24 @@ def drop(index: str) -> None:
 def send(index: str, documents: Iterable[tuple[str, Document | None]]) -> None:
     """Each comes with its id. None deletes it."""
     for body in _bulks(documents):
-        # Through an alias, or a write to a lost index would make a new one that passes for whole.
-        path = f"/{_alias(index)}/_bulk?require_alias=true&filter_path=errors,items.*.error"
-        match _request("POST", path, body, "application/x-ndjson"):
-            case {"errors": False}:
-                pass
-            case {"items": [{"index": answer} | {"delete": answer}, *_]} | answer:
-                raise _refusal(answer)
+        for failures in range(1, _BUSY_TRIES + 1):
+            try:
+                _send_bulk(index, body)
+                break
+            except _Busy:
+                if failures == _BUSY_TRIES:
+                    raise
+                time.sleep(retry.delay(failures))
+
+
+def _send_bulk(index: str, body: bytes) -> None:
+    # Through an alias, or a write to a lost index would make a new one that passes for whole.
+    path = f"/{_alias(index)}/_bulk?require_alias=true&filter_path=errors,items.*.error"
+    match _request("POST", path, body, "application/x-ndjson"):
+        case {"errors": False}:
+            pass
+        case {"items": [{"index": answer} | {"delete": answer}, *_]} | answer:
+            raise _refusal(answer)
 
 
 def delete_orphans(index: str, first: int, generation: int) -> bool:
@@ -141,6 +159,8 @@ def _refusal(answer: Any) -> Unavailable:
     match answer:
         case {"error": {"type": "index_not_found_exception"}}:
             return IndexGone(_about("has lost the index", answer["error"].get("reason")))
+        case {"error": {"type": str(kind)}} if kind.endswith(("rejected_execution_exception", "breaking_exception")):
+            return _Busy(_about("is overloaded", answer["error"].get("reason")))
         case {"error": {"reason": cause}} | cause:
             return Unavailable(_about("refused", cause))
 

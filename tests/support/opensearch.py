@@ -22,6 +22,7 @@ _SETTINGS = """
 discovery.type: single-node
 network.host: 127.0.0.1
 cluster.routing.allocation.disk.threshold_enabled: false
+indices.breaker.total.use_real_memory: false
 """
 _JVM = "-Xms256m\n-Xmx256m\n-XX:+UseSerialGC\n-XX:TieredStopAtLevel=1\n"
 
