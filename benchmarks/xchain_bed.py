@@ -23,7 +23,7 @@ from sync.mariadb.session import Session
 from sync.mariadb.store import Store
 from sync.records import Part, Stream
 from tests.support.mariadb import LOGIN, Database, Maker
-from tests.support.network import Hub, fetch, free_port
+from tests.support.network import Hub, fetch
 
 STREAM = Stream("indexer", "bitcoin", "mainnet")
 LARGE = harness.TOOLS.parent / "xchain" / "large"
@@ -87,12 +87,7 @@ class Bed(ExitStack):
 
     @contextmanager
     def running(self, database: Database, *sources: str) -> Iterator[tuple[str, subprocess.Popen]]:
-        url = f"http://127.0.0.1:{(port := free_port())}"
-        command = [*harness.XCHAIN, "run", "--host", "127.0.0.1", "--port", str(port)]
-        with harness.started(
-            *command, env=self.env(database, *sources), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        ) as process:
-            process.stdout.readline()
+        with harness.server(self.env(database, *sources), "run", "--host=127.0.0.1") as (url, process):
             while fetch(url + "/health").status != 200:
                 time.sleep(0.05)
             while sources and not fetch(f"{url}/status/{STREAM}").json().get("audited_at"):

@@ -35,8 +35,6 @@ app = broker.app
 app.task(name=broker.TASK)(claims.work)
 app.conf.update(include=list(workers.JOB_MODULES), xchain_scope=lanes.Scope())
 
-warnings.filterwarnings("ignore", "(?s).*optional breaking change")  # about a setting that is made
-
 _NOT_NEEDED = ("mingle:Mingle", "gossip:Gossip", "delayed_delivery:DelayedDelivery")  # all add queues that apps share
 
 
@@ -64,6 +62,7 @@ class _Worker:
         self._node, pool = sender, instance.pool_cls.__module__.rpartition(".")[2]
         self._slots = instance.concurrency if pool == "thread" else 1
         log.info("%s: taking jobs from %s", sender, ", ".join(names))
+        warnings.filterwarnings("ignore", "(?s).*optional breaking change")  # about a setting that is made
         gc.freeze()
         if pool == "prefork":
             signals.worker_process_init.connect(self.start)
