@@ -8,8 +8,7 @@ from typing import Any
 
 from explorer_api import presenters, queries
 from explorer_api.decoder import Decoder
-from explorer_api.presenters import Json
-from explorer_api.views.base import encode
+from explorer_api.presenters import Json, encode
 from indexer import store
 from indexer.models import Block, BlockRow, Chain, Log, TokenTransfer
 from xchain.core import bulk, keys, spans

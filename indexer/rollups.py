@@ -1,6 +1,8 @@
 """Writes the tables of statistics. Callers hold the stage's lock."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,7 +18,11 @@ from xchain.core.database import is_sqlite
 TABLES: tuple[type[OfBucket], ...] = (Rollup, ActiveAddress, EventCount)
 
 _AT_ONCE = 5000
-_LIKE_JSON_EACH = "(SELECT n::int - 1 AS key, value FROM unnest(%(values)s::bigint[]) WITH ORDINALITY t(value, n)) t"
+# Both give the columns `key`, from 0, and `value`.
+_JSON_EACH = "json_each('[' || :values || ']')"
+_UNNEST = (
+    "(SELECT n::int - 1 AS key, value::bigint FROM unnest(string_to_array(:values, ',')) WITH ORDINALITY t(value, n)) t"
+)
 _CHUNK_SECONDS = {Rollup: 365 * DAY, ActiveAddress: 7 * DAY, EventCount: 7 * DAY}
 
 
@@ -67,10 +73,10 @@ def update(bucket: Bucket, active_addresses: int, totals: Totals) -> None:
 
 def add_addresses(bucket: Bucket, addresses: Mapping[bytes, int], *, may_be_earlier: bool) -> int:
     """Returns how many were new to the bucket."""
-    new = _upsert(ActiveAddress, bucket, addresses, [20], "NOTHING")
+    new = _upsert(ActiveAddress, bucket, addresses, (20,), "NOTHING")
     if may_be_earlier:
         lower = "UPDATE SET first_block = excluded.first_block WHERE excluded.first_block < old_row.first_block"
-        _upsert(ActiveAddress, bucket, addresses, [20], lower)
+        _upsert(ActiveAddress, bucket, addresses, (20,), lower)
     return new
 
 
@@ -85,7 +91,7 @@ def remove_addresses(bucket: Bucket, addresses: Collection[bytes], first: int) -
 def add_events(bucket: Bucket, events: Mapping[Event, int]) -> None:
     for size in set(map(len, events)):  # with a topic, and without
         alike = {event: count for event, count in events.items() if len(event) == size}
-        _upsert(EventCount, bucket, alike, [20, size - 20], "UPDATE SET logs = old_row.logs + excluded.logs")
+        _upsert(EventCount, bucket, alike, (20, size - 20), "UPDATE SET logs = old_row.logs + excluded.logs")
 
 
 def remove_events(bucket: Bucket, events: Mapping[Event, int]) -> None:
@@ -95,32 +101,38 @@ def remove_events(bucket: Bucket, events: Mapping[Event, int]) -> None:
         bucket.rows(EventCount).filter(address__in=contracts[at : at + _AT_ONCE], logs=0).delete()
 
 
-def _upsert(model: type[OfBucket], bucket: Bucket, rows: Mapping[bytes, int], sizes: list[int], otherwise: str) -> int:
+def _upsert(
+    model: type[OfBucket], bucket: Bucket, rows: Mapping[bytes, int], sizes: tuple[int, ...], otherwise: str
+) -> int:
     """A row's bytes are the rest of its key, in columns of these sizes. Returns how many rows changed.
 
     They go as one value, which SQL cuts up: binding each row would take as long as storing it.
     """
     if not rows:
         return 0
-    ordered, width = sorted(rows), sum(sizes)
-    starts = accumulate(sizes, initial=1)
-    cut = [f"substr(:packed, key * {width} + {start}, {size})" for start, size in zip(starts, sizes, strict=False)]
-    names = [str(field.column) for field in model._meta.concrete_fields]
-    numbered = "json_each(:values)" if is_sqlite() else _LIKE_JSON_EACH
-    statement = (
-        f"INSERT INTO {model._meta.db_table} AS old_row ({', '.join(names)}) "
-        f"SELECT {', '.join([*map(str, bucket), *cut])}, value FROM {numbered} "
-        f"WHERE true ON CONFLICT ({', '.join(names[:-1])}) DO {otherwise}"
-    )
-    packed, values = b"".join(ordered), ",".join([str(rows[key]) for key in ordered])
+    ordered, statement = sorted(rows), _upserting(model, sizes, otherwise, is_sqlite())
+    values = ",".join([str(rows[key]) for key in ordered])
+    given = bucket._asdict() | {"packed": b"".join(ordered), "values": values}
     with connection.wrap_database_errors:
         if is_sqlite():
-            return int(connection.connection.execute(statement, {"packed": packed, "values": f"[{values}]"}).rowcount)
+            return int(connection.connection.execute(statement, given).rowcount)
         from psycopg import Cursor  # Django's own cursor spells parameters out as text
 
         with Cursor(connection.connection) as cursor:
-            statement = statement.replace(":packed", "%(packed)b")
-            return cursor.execute(statement, {"packed": packed, "values": f"{{{values}}}"}, prepare=False).rowcount
+            return cursor.execute(statement, given, prepare=False).rowcount
+
+
+@cache
+def _upserting(model: type[OfBucket], sizes: tuple[int, ...], otherwise: str, on_sqlite: bool) -> str:
+    names = [str(field.column) for field in model._meta.concrete_fields]
+    starts = accumulate(sizes, initial=1)
+    cut = [f"substr(:packed, key * {sum(sizes)} + {at}, {size})" for at, size in zip(starts, sizes, strict=False)]
+    statement = (
+        f"INSERT INTO {model._meta.db_table} AS old_row ({', '.join(names)}) "
+        f"SELECT :chain_id, :period, :start, {', '.join(cut)}, value FROM {_JSON_EACH if on_sqlite else _UNNEST} "
+        f"WHERE true ON CONFLICT ({', '.join(names[:-1])}) DO {otherwise}"
+    )
+    return statement if on_sqlite else re.sub(r"(?<!:):(\w+)", r"%(\1)s", statement)
 
 
 def make_hypertables() -> None:

@@ -6,6 +6,8 @@
 import atexit
 import os
 import shutil
+import signal
+import stat
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,7 @@ from socket import create_server
 import urllib3
 
 INSTALLED = (Path(__file__).resolve().parents[2] / ".cache" / "opensearch").resolve()
+_HOME = "libexec/opensearch"
 _SETTINGS = """
 discovery.type: single-node
 network.host: 127.0.0.1
@@ -29,7 +32,8 @@ _JVM = "-Xms256m\n-Xmx256m\n-XX:+UseSerialGC\n-XX:TieredStopAtLevel=1\n"
 
 def _start():
     """Returns its URL and its process at once. It ends with this process."""
-    home, folder = INSTALLED / "libexec" / "opensearch", Path(tempfile.mkdtemp(prefix="xchain-opensearch-"))
+    installed, folder = INSTALLED, Path(tempfile.mkdtemp(prefix="xchain-opensearch-"))
+    home = installed / _HOME
     with create_server(("127.0.0.1", 0)) as http, create_server(("127.0.0.1", 0)) as transport:
         port, other = http.getsockname()[1], transport.getsockname()[1]
     (home / "plugins").mkdir(exist_ok=True)  # the package lacks it
@@ -42,14 +46,18 @@ def _start():
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     for path in (folder, *folder.rglob("*")) if user else ():
         shutil.chown(path, user)
+    if user and not all(parent.stat().st_mode & stat.S_IXOTH for parent in installed.parents):
+        installed = shutil.copytree(installed, folder / "installed", symlinks=True)  # to where that user can read it
     env = {
         "PATH": os.environ["PATH"],
-        "OPENSEARCH_JAVA_HOME": str(INSTALLED / "lib" / "jvm"),
+        "OPENSEARCH_JAVA_HOME": str(installed / "lib" / "jvm"),
         "OPENSEARCH_PATH_CONF": str(config),
         "OPENSEARCH_TMPDIR": str(folder),
     }
     with (folder / "output").open("w") as output:
-        process = subprocess.Popen([home / "bin" / "opensearch"], env=env, user=user, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            [installed / _HOME / "bin" / "opensearch"], cwd=folder, env=env, user=user, stdout=output, stderr=output
+        )
     process.output = folder / "output"
     atexit.register(lambda: (process.kill(), process.wait(), shutil.rmtree(folder)))
     return f"http://127.0.0.1:{port}", process
@@ -91,4 +99,5 @@ def documents(index):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it is stopped then too
     sys.exit(subprocess.call(sys.argv[1:], env=os.environ | {"TEST_SEARCH_URL": _start()[0]}))
