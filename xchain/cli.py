@@ -25,6 +25,8 @@ usage: xchain COMMAND [OPTIONS]
   reconcile             correct token balances against balanceOf
   abi add               register a contract's ABI, and decode its history
   signature add|import  add to the signature database
+  export                write a list as CSV, JSON Lines or Parquet
+  search rebuild        fill a new index at SEARCH_URL from the stored blocks
   createsuperuser       add a login for /admin/
 
 `xchain COMMAND --help` lists a command's options.

@@ -20,7 +20,7 @@ from xchain.core.progress import Report
 log = logging.getLogger(__name__)
 
 _NEWEST = 512  # blocks that go before older ones: Besu can trace no further back
-_WORTH_WORKERS = 200  # pending blocks
+_WORTH_WORKERS = 400  # pending blocks, over all stages
 _IDLE_SECONDS = 0.25
 
 
@@ -82,7 +82,7 @@ class Runner:
                 behind = [spans.without(spans.intersect(progress[CORE], [wanted]), progress[s.name]) for s in active]
                 left = max((sum(map(len, spans_left)) for spans_left in behind), default=0)
                 report((most := max(most, left)) - left, most)
-                if max((sum(map(len, own)) for own in pending.values()), default=0) > _WORTH_WORKERS:
+                if sum(len(span) for own in pending.values() for span in own) > _WORTH_WORKERS:
                     crew.hire()
                 resting = [stage for stage in active if self._due.get(stage.name, 0) > time.monotonic()]
                 for stage in active:

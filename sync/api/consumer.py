@@ -3,11 +3,10 @@
 from collections import Counter
 from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
-from django.http.request import split_domain_port, validate_host
 
 from sync import documents, service
 from sync.errors import Refused
@@ -15,7 +14,7 @@ from sync.records import Stream, is_height
 from sync.server.broadcast import Subscriber
 from sync.server.poller import Poller
 from xchain.core.access import client_address, holds_key, is_open_to
-from xchain.core.sockets import EXTENSION, POLICY_VIOLATION
+from xchain.core.sockets import EXTENSION, POLICY_VIOLATION, headers_of, names_allowed
 
 _open: Counter[str] = Counter()
 
@@ -29,9 +28,9 @@ class Subscription(AsyncWebsocketConsumer):  # type: ignore[misc]
         await getattr(self, message["type"].replace(".", "_"))(message)
 
     async def connect(self) -> None:
-        headers = {name.decode(): value.decode("latin-1") for name, value in self.scope["headers"]}
+        headers = headers_of(self.scope)
         link, peer = self.scope.get("extensions", {}).get(EXTENSION), (self.scope.get("client") or [""])[0]
-        if not (link and _names_allowed(headers)):
+        if not (link and names_allowed(headers)):
             await self.close()
         elif not (holds_key(headers.get("authorization", "").encode("latin-1")) or is_open_to(peer)):
             link.deny(401)
@@ -61,12 +60,3 @@ class Subscription(AsyncWebsocketConsumer):  # type: ignore[misc]
             _open[subscriber.address] -= 1
             if not _open[subscriber.address]:
                 del _open[subscriber.address]
-
-
-def _names_allowed(headers: dict[str, str]) -> bool:
-    """Programs send no Origin. A browser does, and a foreign page must not read a loopback server."""
-    names = [headers.get("host", "")]
-    with suppress(ValueError):
-        names += [urlsplit(headers["origin"]).netloc] if "origin" in headers else []
-        return all(validate_host(split_domain_port(name)[0], settings.ALLOWED_HOSTS) for name in names)
-    return False
