@@ -15,25 +15,25 @@ from indexer.admin_forms import AbiForm, SignatureForm
 from indexer.admin_lists import ChainFilter, KeyedList
 from indexer.models import Chain
 from xchain.core import formats
-from xchain.core.fields import BytesField
+from xchain.core.fields import BytesField, JsonTextField, json_text
 from xchain.core.redaction import redact
 
 
 def _shown(field: "models.Field[Any, Any]", *, short: bool) -> str | Callable[[models.Model], str | None]:
-    if not isinstance(field, BytesField):
+    if not isinstance(field, BytesField | JsonTextField):
         return field.name
 
     @admin.display(description=str(field.verbose_name))
-    def as_hex(row: models.Model) -> str | None:
+    def as_text(row: models.Model) -> str | None:
         if (value := getattr(row, field.name)) is None:
             return None
-        whole = "0x" + value.hex()
+        whole = "0x" + value.hex() if isinstance(value, bytes) else str(json_text(value))
         if short:
             return format_html('<span class="hex" title="{}">{}</span>', whole, formats.shortened(whole))
         return format_html('<span class="hex whole">{}</span>', whole)
 
-    as_hex.__name__ = field.name
-    return as_hex
+    as_text.__name__ = field.name
+    return as_text
 
 
 class ReadOnlyAdmin(ModelAdmin):  # type: ignore[misc]
@@ -92,7 +92,7 @@ class ReadOnlyAdmin(ModelAdmin):  # type: ignore[misc]
 
 @admin.register(Chain)
 class ChainAdmin(ReadOnlyAdmin):
-    columns = ("chain_id", "profile", "nodes", "head", "paused", "error", "halt")
+    columns = ("chain_id", "profile", "nodes", "head", "error", "halt")
     hidden = ("rpc_urls", "ws_urls")
 
     def nodes(self, chain: Chain) -> str:

@@ -47,6 +47,7 @@ _SIDEBAR = {
     },
     "Access": {"auth.user": "person", "auth.group": "group", "authtoken.tokenproxy": "key"},
 }
+_RENAMED = {"authtoken.tokenproxy": "API tokens"}
 
 
 def _guarded(view: Callable[..., HttpResponse]) -> Any:
@@ -103,7 +104,7 @@ def navigation(request: HttpRequest) -> list[dict[str, Any]]:
     for title, icons in _SIDEBAR.items():
         items = [
             {
-                "title": capfirst(model._meta.verbose_name_plural),
+                "title": _RENAMED.get(label) or capfirst(model._meta.verbose_name_plural),
                 "icon": icon,
                 "link": reverse(f"admin:{label.replace('.', '_')}_changelist"),
             }
