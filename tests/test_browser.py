@@ -14,6 +14,7 @@ from tests.support.forge import hexed
 from tests.support.ledger_model import Chain as Ledger
 from tests.support.processes import backfill, backfill_all, command, eventually
 from tests.support.replicas import Server
+from tests.support.web import signed_in, words
 from tests.test_sync_quorum import Sources, actions, changing
 
 HOSTILE = "<script>alert(1)</script><img src=//example.invalid/x>"
@@ -91,6 +92,8 @@ def test_an_operator_s_day(browser, new_database, new_node, spawn):
         press(page, "Clear the halt")
         expect(page.locator("#chain-138")).to_contain_text("up to block 30")
         assert server.api.hashes() == honest.hashes()
+        of_source = signed_in()  # in this process, which hears of the source's subscribers through its database
+        eventually(lambda: "at block 30 · 1 subscriber Subscriber 127.0.0.1" in words(of_source.get("/admin/?live")))
 
         page.goto("/admin/admin/logentry/")
         for title in ("Add the chain at", "Pause chain 7", "Roll chain 7 back to block 50", "Clear the halt of"):

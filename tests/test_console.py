@@ -1,6 +1,5 @@
 """The console: the way in, permissions, tasks, the dashboard and the lists."""
 
-import html
 import re
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
+from django.core.management import CommandError
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
@@ -21,24 +21,13 @@ from indexer.demo.world import ACCOUNTS
 from indexer.models import Chain, Token, Transaction
 from tests.support.nodes import free_port
 from tests.support.processes import ROOT, backfill, backfill_all, eventually
+from tests.support.web import signed_in, words
 from xchain import server
 from xchain.console import logins, progress, tasks
 from xchain.console.actions import ACTIONS
 from xchain.models import Task
 
 TARGET = {"target": "evm/138/main"}
-
-
-def signed_in(*permissions):
-    """Without any, as a superuser."""
-    user = User.objects.create_user(f"ada{User.objects.count()}", is_staff=True, is_superuser=not permissions)
-    user.user_permissions.set(Permission.objects.filter(codename__in=permissions))
-    (client := Client(headers={"host": "localhost"})).force_login(user)
-    return client
-
-
-def words(reply):
-    return " ".join(html.unescape(re.sub("<[^>]+>", " ", reply.text)).split())
 
 
 def ended():
@@ -126,7 +115,7 @@ def test_a_deep_reorg_shows_both_hashes_and_the_way_out(sqlite, node):
     backfill(node, "--reorg-limit", 2)
     client, stored = signed_in(), node.hashes()[36]
     node.reorg(5, 6)
-    with pytest.raises(Exception, match="halted"):
+    with pytest.raises(CommandError, match="halted"):
         backfill(node)
 
     page = client.get("/admin/?live").text

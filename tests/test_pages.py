@@ -1,6 +1,5 @@
 """The explorer's pages: what they say, whom they refuse, and what they cost."""
 
-import html
 import re
 from fractions import Fraction
 
@@ -16,7 +15,7 @@ from indexer.demo import abis
 from indexer.demo.world import ACCOUNTS, COIN, ITEMS, NFT, SPLITTER
 from indexer.evm.transfers import ERC721
 from indexer.models import Chain, Token
-from tests.support import forge
+from tests.support import forge, web
 from tests.support.nodes import Recorded, ScriptedNode
 from tests.support.processes import backfill, backfill_all, command
 from xchain.core import formats
@@ -36,7 +35,7 @@ def get(path, status=200):
 
 
 def words(path, status=200):
-    return " ".join(html.unescape(re.sub("<[^>]+>", " ", get(path, status))).split())
+    return web.words(get(path, status))
 
 
 def transactions(node):

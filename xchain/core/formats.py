@@ -52,5 +52,6 @@ def shortened(hexed: str) -> str:
 
 def visible(text: str, limit: int) -> str:
     """Foreign text, without the characters that hide themselves or turn their neighbours round."""
-    shown = "".join("\ufffd" if unicodedata.category(c) in _HIDDEN and c != "\n" else c for c in text[:limit])
+    if not (shown := text[:limit]).isprintable():
+        shown = "".join("\ufffd" if unicodedata.category(c) in _HIDDEN and c != "\n" else c for c in shown)
     return shown + "…" * (len(text) > limit)
