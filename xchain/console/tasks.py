@@ -67,6 +67,14 @@ def note(user: Any, task: Task, flag: int, message: str) -> None:
 
 def _supervise(task: Task, work: Work, heavy: bool) -> None:
     _running_here.add(task.pk)
+    try:
+        _see_through(task, work, heavy)
+    finally:
+        _running_here.discard(task.pk)
+        connection.close()
+
+
+def _see_through(task: Task, work: Work, heavy: bool) -> None:
     row = Task.objects.filter(pk=task.pk)
     try:
         if heavy:
@@ -86,8 +94,6 @@ def _supervise(task: Task, work: Work, heavy: bool) -> None:
             break
         connection.close()
         time.sleep(_BEAT_SECONDS)
-    _running_here.discard(task.pk)
-    connection.close()
 
 
 def _watch(row: QuerySet[Task], running: Future[tuple[str, str]]) -> tuple[str, str]:
