@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -65,8 +64,7 @@ def served(kind: str, blocks: int, seed: int, postgres: str) -> Iterator[tuple[s
         if not harness.sql(postgres, f"SELECT count(*) FROM pg_database WHERE datname = '{name}'"):
             harness.sql(postgres, f"CREATE DATABASE {name}")
     env = os.environ | {"XCHAIN_HOME": str(home), "DATABASE_URL": database, "SYNC_API_KEY": ""}
-    with harness.started(*harness.XCHAIN, "serve", "--port", "0", env=env, stdout=subprocess.PIPE) as server:
-        url = server.stdout.readline().split()[-1].rstrip("/")
+    with harness.server(env, "serve") as (url, _):
         if not _is_done(Client(url), blocks):
             _fill(Client(url), env, blocks, seed)
         yield url, env

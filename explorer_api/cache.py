@@ -1,7 +1,6 @@
 """The shared cache. While it is away, everything is a miss."""
 
 import logging
-import time
 from collections.abc import Callable
 from hashlib import blake2b
 from typing import Any
@@ -15,10 +14,9 @@ from xchain.core.complaints import Complaint
 
 FINAL_SECONDS = 600
 
-_SLOW_SECONDS = 0.2
 
 _breaker = Breaker(failures=2, open_seconds=10)
-_complaint = Complaint(logging.getLogger(__name__), "the cache does not answer")
+_complaint = Complaint(logging.getLogger(__name__), "the cache does not answer, and the API goes on without it")
 
 
 def key(chain: Chain, *parts: object) -> str:
@@ -54,19 +52,12 @@ def count(key: str, seconds: int) -> int | None:
 def _attempt(action: Callable[[], Any]) -> Any:
     if _breaker.state == "open":
         return None
-    begun, result = time.monotonic(), None
     try:
         result = action()
-        # django-redis turns a time-out into a miss, and every request would wait for its own.
-        failed = result is None and time.monotonic() - begun > _SLOW_SECONDS
-    except Exception:  # each backend has its own
-        failed = True
-    if failed:
+    except Exception as error:  # each backend has its own
         _breaker.failed()
-    else:
-        _breaker.succeeded()
-    if _breaker.state == "open":
-        _complaint.make("the API goes on without it")
-    elif not failed:
-        _complaint.clear()
+        _complaint.make(type(error).__name__)
+        return None
+    _breaker.succeeded()
+    _complaint.clear()
     return result

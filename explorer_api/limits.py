@@ -1,8 +1,9 @@
 """What one client, and one query, may cost."""
 
+import ipaddress
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.conf import settings
@@ -42,6 +43,9 @@ def wait_for(request: HttpRequest | Request) -> int:
     address = client_address(request.META.get("REMOTE_ADDR", ""), request.headers.get("x-forwarded-for", ""))
     if not settings.API_RATE or (is_loopback(address) and not settings.API_RATE_ON_LOOPBACK):
         return 0
+    if ":" in address and "." not in address:
+        with suppress(ValueError):  # one subscriber has a whole IPv6 network
+            address = str(ipaddress.ip_network(f"{address}/64", strict=False))
     return overdrawn(
         f"user {request.user.pk}" if request.user.is_authenticated else address, settings.API_RATE, _WINDOW
     )

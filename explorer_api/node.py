@@ -1,7 +1,9 @@
 """Asks a chain's node for what no index has: ether balances, nonces, code and calls."""
 
+import threading
+import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import lru_cache
 from typing import Any
 
@@ -14,13 +16,15 @@ from indexer.models import Chain
 from indexer.node.endpoint import Call, Endpoint
 from indexer.node.errors import NodeError, RpcError, WrongChain
 from indexer.node.identity import Identity, identify
+from indexer.node.limiter import RateLimiter
 from indexer.node.state import number_in
 from xchain.core.breaker import Breaker
 from xchain.core.errors import XchainError
 
 _LATEST_SECONDS = 1  # for which an answer about the latest block is used again
-
-_askers = ThreadPoolExecutor(16, "node")  # so that a request need not wait as long as the indexer would
+_AT_ONCE = 16  # requests to one URL
+_SHARED_SECONDS = 6  # over which the API may use half of a rate limit
+_RUNS_CODE = ("eth_call", "eth_estimateGas")
 
 
 class Unavailable(XchainError):
@@ -37,9 +41,29 @@ class _Line(Endpoint):
     def __init__(self, url: str, identity: Identity) -> None:
         super().__init__(url)
         self.identity, self.breaker = identity, Breaker(failures=2, open_seconds=5)
+        self._slots = threading.Semaphore(_AT_ONCE)
 
-    def ask(self, calls: Sequence[Call]) -> list[Any]:
+    def ask(self, calls: Sequence[Call], limiter: RateLimiter | None) -> list[Any]:
+        """On a thread, since an endpoint waits as long as the indexer would, and a client must not."""
+        deadline, asking = time.monotonic() + settings.API_NODE_SECONDS, Future[list[Any]]()
+
+        def run() -> None:
+            try:
+                asking.set_result(self._answers(calls, limiter))
+            except Exception as error:
+                asking.set_exception(error)
+            finally:
+                self._slots.release()
+
+        if not self._slots.acquire(timeout=settings.API_NODE_SECONDS):
+            raise TimeoutError
+        threading.Thread(target=run, daemon=True).start()
+        return asking.result(deadline - time.monotonic())
+
+    def _answers(self, calls: Sequence[Call], limiter: RateLimiter | None) -> list[Any]:
         """Singly, because some nodes take no batches."""
+        if limiter:
+            limiter.wait(len(calls) + 2 * (not self.identified), urgent=True)
         if not self.identified:
             if self.identity.difference(identify(self)):
                 raise WrongChain
@@ -63,15 +87,18 @@ def ask(chain: Chain, calls: Sequence[Call], *, once: bool = False) -> list[Any]
     """For each call its result, or a Refusal. With `once`, a failure is not tried again at another URL."""
     if not chain.rpc_urls:
         raise Unavailable(f"This server has no node for {chain}.")
-    if chain.rate_limit and any(limits.overdrawn(str(chain), chain.rate_limit, 1) for _ in calls):
-        raise Unavailable("The node's rate limit is reached.")
+    limiter = RateLimiter(chain.pk, chain.rate_limit) if chain.rate_limit else None
+    if limiter and any(
+        limits.overdrawn(str(chain), chain.rate_limit * _SHARED_SECONDS // 2, _SHARED_SECONDS) for _ in calls
+    ):
+        raise Unavailable("The API has used its half of the node's rate limit.")
     lines = [_line(url, Identity(chain.chain_id, chain.genesis_hash)) for url in chain.rpc_urls]
     for line in [line for line in lines if line.breaker.state != "open"][: 1 if once else None]:
-        asking = _askers.submit(line.ask, calls)
         try:
-            answers = asking.result(settings.API_NODE_SECONDS)
-        except (NodeError, TimeoutError, msgspec.DecodeError, RecursionError):
-            asking.cancel()
+            answers = line.ask(calls, limiter)
+        except (NodeError, TimeoutError, msgspec.DecodeError, RecursionError) as error:
+            if isinstance(error, TimeoutError) and calls[0][0] in _RUNS_CODE:
+                break  # a client chose that code, and must not turn the node off for others
             line.breaker.failed()
         else:
             line.breaker.succeeded()

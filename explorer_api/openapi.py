@@ -103,6 +103,8 @@ def _document() -> bytes:
 
 
 class _Schema(BaseView):
+    permission_classes = []  # it holds nothing of the index, and the docs page needs it before a key can be typed in
+
     def get(self, request: Request) -> HttpResponseBase:
         return tagged(request, _document())
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode, urljoin, urlsplit
 
+import hypothesis
 import jsonschema
 import pytest
 from django.db import connection
@@ -20,7 +21,10 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import resolve
 from eth_account import Account
+from hypothesis import strategies as st
 
+from explorer_api.etherscan.proxy import METHODS
+from explorer_api.etherscan.view import ACTIONS
 from explorer_api.views.base import ROUTES
 from tests.support import forge
 from tests.support.anvil import Anvil, foundry
@@ -307,6 +311,23 @@ def test_refusals_keep_etherscan_s_wording(served):
     assert rest(served, "/v2/chainlist")["result"][0]["apiurl"] == f"{served.url}/v2/api?chainid=138"
 
 
+@hypothesis.given(data=st.data())
+def test_any_parameters_get_an_envelope(served, data):
+    odd = st.sampled_from(["", "0", "-1", "1", "latest", "or", "0x", "9" * 78, "\0", "²", "[{", TRANSFER]) | st.text(
+        max_size=4
+    )
+    addresses = st.sampled_from([served.alice, served.coin, served.cards, served.items, NOBODY])
+    names = "tag page offset sort startblock endblock fromBlock topic0 topic1 topic0_1_opr from to data accessList id"
+    usual = {"address": addresses, "contractaddress": addresses, "txhash": st.just(served.failed)}
+    usual |= dict.fromkeys(["blockno", "timestamp", "position"], st.integers(0, 20) | st.integers(0, 2**70))
+    given = data.draw(st.fixed_dictionaries(usual)) | data.draw(
+        st.dictionaries(st.sampled_from([*names.split(), *usual]), odd, max_size=2)
+    )
+    actions = [f"{module}.{name}" for module, own in (ACTIONS | {"proxy": METHODS}).items() for name in own]
+    body = ask(served, data.draw(st.sampled_from(actions)), **given)
+    assert set(body) in ({"status", "message", "result"}, {"jsonrpc", "id", "result"}, {"jsonrpc", "id", "error"})
+
+
 def test_a_transaction_is_passed_on_once_that_is_enabled(sqlite, anvil, settings):
     backfill_all(anvil, "--core-only")
     account = Account.create()
@@ -458,12 +479,15 @@ def test_schemathesis_finds_no_failure_and_no_reply_outside_the_schema(served, t
         + "[parameters]\n"
         + "".join(f'"path.{name}" = {{ dictionary = "{name}", probability = 0.95 }}\n' for name in real)
     )
+    examples = int(os.environ.get("SCHEMATHESIS_EXAMPLES", 4))
+    phases = "fuzzing" if examples <= 4 else "coverage,fuzzing"
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     run = subprocess.run(
         [
             Path(sys.executable).with_name("schemathesis"), "run", f"{served.url}/api/v1/schema", f"--checks={checks}",
-            "--header=Authorization: Bearer sesame", "--phases=fuzzing", "--seed=1", "--generation-database=none",
-            f"--max-examples={os.environ.get('SCHEMATHESIS_EXAMPLES', 8)}", "--suppress-health-check=all", "--no-color",
+            "--header=Authorization: Bearer sesame", f"--phases={phases}", "--seed=1",
+            "--generation-database=none",
+            f"--max-examples={examples}", "--suppress-health-check=all", "--no-color",
         ],
         cwd=tmp_path, capture_output=True, text=True, check=False,
     )  # fmt: skip

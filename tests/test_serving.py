@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 from itertools import pairwise
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -206,7 +207,7 @@ def test_clients_are_throttled_each_alone_even_while_redis_hangs(sqlite, node, s
 
     check("203.0.113.1", "203.0.113.2")
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        options = {"IGNORE_EXCEPTIONS": True, "SOCKET_TIMEOUT": 0.25}
+        options = {"SOCKET_TIMEOUT": 0.05}
         location = f"redis://127.0.0.1:{silent.getsockname()[1]}"
         settings.CACHES = {
             "default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": location, "OPTIONS": options}
@@ -248,6 +249,25 @@ def test_an_upgrade_counts_holders_and_indexes_arguments_as_the_stages_do(databa
     loader, name = MigrationLoader(connection), ("indexer", "0004_topics_terms_tallies")
     loader.get_migration(*name).operations[-1].code(loader.project_state(name).apps, None)
     assert (derived(), all(before)) == (before, True)
+
+
+def test_only_listed_origins_may_read(sqlite, client, settings, monkeypatch):
+    settings.API_KEY, app = "sesame", "https://app.example"
+    monkeypatch.setattr(settings.SYNC, "origins", [app])
+    preflight = client.options("/api/v1/chains", headers={"origin": app})
+    assert (preflight.status_code, "authorization" in preflight["Access-Control-Allow-Headers"]) == (204, True)
+    for path, origin, allowed in (("/v2/api", app, app), ("/v2/api", f"{app}.org", None), ("/admin/login/", app, None)):
+        assert client.get(path, headers={"origin": origin}).get("Access-Control-Allow-Origin") == allowed
+
+
+def test_the_api_leaves_half_of_the_node_s_rate_to_the_indexer(sqlite, node, api, monkeypatch):
+    backfill(node, "--to", 1)
+    Chain.objects.update(rate_limit=10)
+    monkeypatch.setattr(limits, "time", SimpleNamespace(time=lambda: 0, monotonic=time.monotonic))
+    for _ in range(29):  # of the 30 that it may make in six seconds
+        limits.overdrawn("chain 138", 30, 6)
+    reasons = [str(api.get(f"addresses/{address}/balance")["reason"]) for address in (ALICE, TOKEN)]
+    assert (["rate limit" in reason for reason in reasons], len(node.calls("eth_getBalance"))) == ([False, True], 1)
 
 
 def test_the_docs_need_nothing_from_elsewhere(sqlite, client):

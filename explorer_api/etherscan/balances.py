@@ -65,7 +65,7 @@ def addresstokenbalance(query: Query) -> list[Json]:
     skip, limit = query.paging()
     rows, after = holdings.of_holder(query.chain, query.address(), standard=ERC20, limit=skip + limit)
     known, query.has_more = holdings.described(query.chain, (row.token for row in rows[skip:])), bool(after)
-    held = [(known[row.token], row.balance) for row in rows[skip:]]
+    held = [(known[row.token], row.balance) for row in rows[skip:] if row.token in known]
     return listed(
         [
             texts(

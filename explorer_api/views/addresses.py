@@ -69,7 +69,8 @@ def held_by(chain: Chain, address: bytes, **paging: Any) -> Json:
     rows, cursor = holdings.of_holder(chain, address, **paging)
     tokens = holdings.described(chain, (row.token for row in rows))
     results = [
-        presenters.holding(row) | {name: getattr(tokens[row.token], name) for name in ("name", "symbol", "decimals")}
+        presenters.holding(row)
+        | {name: getattr(tokens.get(row.token), name, None) for name in ("name", "symbol", "decimals")}
         for row in rows
     ]
     return {"results": results, "next": cursor, "coverage": of_balances(chain)}

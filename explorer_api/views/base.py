@@ -8,6 +8,7 @@ The function stays a plain one, so pages and commands call it too: inside `limit
 `find_chain`. It raises DRF's NotFound and ValidationError.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -136,7 +137,7 @@ class RouteView(BaseView):
         arguments = (Path.read(path) if path else {}) | route.takes.read(request.query_params)
         if (kind := arguments.pop("format", "json")) != "json" and chain_id:
             most = arguments["limit"] if "limit" in request.query_params else None
-            return _streamed(route, chain_id, exports.Pager(route.answer, route.takes, arguments, most), kind)
+            return _streamed(request, route, chain_id, exports.Pager(route.answer, route.takes, arguments, most), kind)
         with limits.reading():
             if chain_id is None:
                 return tagged(request, _encoded(request, route.answer(**arguments)))
@@ -160,7 +161,7 @@ class RouteView(BaseView):
         return self.route.post.answer(request, chain_id, **arguments)  # type: ignore[no-any-return]
 
 
-def _streamed(route: Route, chain_id: str, pager: exports.Pager, kind: str) -> HttpResponseBase:
+def _streamed(request: Request, route: Route, chain_id: str, pager: exports.Pager, kind: str) -> HttpResponseBase:
     """No connection or state is held between pages, however slow the reader. A failure breaks off the reply."""
     names = list(exports.columns(route.returns))
 
@@ -174,7 +175,8 @@ def _streamed(route: Route, chain_id: str, pager: exports.Pager, kind: str) -> H
 
     async def pages(opening: bytes) -> AsyncIterator[bytes]:
         yield opening
-        while not pager.done:
+        while not pager.done and request.method != "HEAD":
+            await asyncio.sleep(await sync_to_async(limits.wait_for)(request))  # each page counts as a request
             yield await sync_to_async(page)(first=False)
 
     reply = StreamingHttpResponse(pages(page(first=True)), exports.CONTENT_TYPES[kind])
