@@ -4,6 +4,7 @@ from typing import Any
 
 from django.conf import settings
 
+from indexer.demo import abis
 from xchain import following, server
 from xchain.core import commands
 from xchain.core.errors import XchainError
@@ -29,6 +30,8 @@ class Command(commands.Command):
             server.prepare()
             if not ((chains := following.set_up(options)) or settings.SYNC.enabled):
                 raise XchainError("there is no chain to follow. Add --rpc URL or --source URL, or try --demo")
+            if options["demo"]:
+                abis.register(chains[0])
             with (
                 server.watched("run"),
                 server.syncing([] if options["chain"] else options["source"], follow=True),
