@@ -20,13 +20,15 @@ from xchain.core.redaction import redact
 
 
 def _shown(field: "models.Field[Any, Any]", *, short: bool) -> str | Callable[[models.Model], str | None]:
-    if not isinstance(field, BytesField | JsonTextField):
+    if not isinstance(field, BytesField | JsonTextField) and field.name != "timestamp":
         return field.name
 
     @admin.display(description=str(field.verbose_name))
     def as_text(row: models.Model) -> str | None:
         if (value := getattr(row, field.name)) is None:
             return None
+        if field.name == "timestamp":
+            return formats.moment(value)
         whole = "0x" + value.hex() if isinstance(value, bytes) else str(json_text(value))
         if short:
             return format_html('<span class="hex" title="{}">{}</span>', whole, formats.shortened(whole))

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from indexer import store
 from indexer.models import Chain
+from indexer.stages.base import Forked
 from xchain.core import metrics
 
 Result = TypeVar("Result")
@@ -29,8 +30,8 @@ def perform(job: Job[Result], chain: Chain, source: Any, place: str = "local") -
     try:
         with store.fenced(chain):
             return job.run(chain, source)
-    except (store.Overtaken, store.Halted):
-        raise
+    except (store.Overtaken, store.Halted, Forked):
+        raise  # no error: the chain has moved, or stands still on purpose
     except Exception as error:
         metrics.count("errors", chain=chain.chain_id, type=type(error).__name__)
         raise
