@@ -4,6 +4,7 @@ import csv
 import http.client
 import io
 import json
+import os
 import random
 import re
 import socket
@@ -35,6 +36,7 @@ from xchain.core.breaker import Breaker
 
 ALICE, TOKEN = forge.hexed(ACCOUNTS[1]), forge.hexed(COIN)
 TRANSFER = forge.topic("Transfer(address,address,uint256)")
+REDIS = os.environ.get("TEST_REDIS_URL", "redis://localhost")
 REST = "/api/v1/chains/138"
 
 
@@ -138,6 +140,13 @@ def test_an_answer_over_a_gap_says_so(sqlite, node, api, client, tmp_path):
         assert api.fetch(f"block-by-time?timestamp={second}&closest={closest}")[1].get("number") == expected
 
 
+def test_the_node_is_asked_once_for_a_final_balance(sqlite, node, api):
+    backfill(node, "--reorg-limit", 5)
+    wei = str(node.chain.worlds[30].ether[ACCOUNTS[1]])
+    assert [api.get(f"addresses/{ALICE}/balance?block=30")["balance"] for _ in range(2)] == [wei, wei]
+    assert node.calls("eth_getBalance") == [[ALICE, hex(30)]]
+
+
 def test_without_a_node_ether_is_unavailable_and_the_rest_is_served(sqlite, node, api, client, settings):
     backfill_all(node)
     over = threading.Event()
@@ -158,7 +167,13 @@ def test_without_a_node_ether_is_unavailable_and_the_rest_is_served(sqlite, node
     over.set()
 
 
-def test_what_is_final_is_cached_and_no_orphan_is_served(database, node, client):
+def test_what_is_final_is_cached_and_no_orphan_is_served(kind, database, node, client, settings):
+    if kind == "postgresql":
+        settings.CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": REDIS}}
+        try:
+            django_cache.get("anything")
+        except Exception as error:
+            pytest.skip(f"needs Redis (TEST_REDIS_URL): {error}")
     backfill(node, "--reorg-limit", 5)
 
     def read(number, **headers):
