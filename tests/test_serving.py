@@ -4,7 +4,6 @@ import csv
 import http.client
 import io
 import json
-import os
 import random
 import re
 import socket
@@ -32,11 +31,11 @@ from indexer.models import CallTerm, Chain, EventTerm, Tally, Token
 from tests.support import forge
 from tests.support.nodes import Recorded, ScriptedNode
 from tests.support.processes import XCHAIN, backfill, backfill_all, command
+from tests.support.services import shared_redis
 from xchain.core.breaker import Breaker
 
 ALICE, TOKEN = forge.hexed(ACCOUNTS[1]), forge.hexed(COIN)
 TRANSFER = forge.topic("Transfer(address,address,uint256)")
-REDIS = os.environ.get("TEST_REDIS_URL", "redis://localhost")
 REST = "/api/v1/chains/138"
 
 
@@ -169,11 +168,7 @@ def test_without_a_node_ether_is_unavailable_and_the_rest_is_served(sqlite, node
 
 def test_what_is_final_is_cached_and_no_orphan_is_served(kind, database, node, client, settings):
     if kind == "postgresql":
-        settings.CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": REDIS}}
-        try:
-            django_cache.get("anything")
-        except Exception as error:
-            pytest.skip(f"needs Redis (TEST_REDIS_URL): {error}")
+        settings.CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": shared_redis()}}
     backfill(node, "--reorg-limit", 5)
 
     def read(number, **headers):

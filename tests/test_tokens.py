@@ -164,7 +164,9 @@ def test_wrapped_ether_where_the_node_cannot_be_asked(database, node, api):
     logs = [[forge.log(deposit, forge.ALICE, data=[5])], [forge.log(withdrawal, forge.ALICE, data=[2])]]
     node.chain = Recorded([genesis, forge.block([{"logs": own} for own in logs], parent=genesis)])
     result = node.result
-    node.result = lambda method, params: result("absent" if method == "eth_call" else method, params)
+    node.result = lambda method, params: result(
+        "absent" if method in ("eth_call", "eth_getBalance") else method, params
+    )
     backfill_all(node)
     assert [balance(api, forge.TOKEN, forge.ALICE, block=block) for block in (0, 1)] == [0, 3]
 
