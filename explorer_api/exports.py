@@ -76,7 +76,7 @@ def write_parquet(file: IO[bytes], shapes: Json, pages: Iterable[list[Json]]) ->
         import pyarrow as arrow
         from pyarrow import parquet
     except ImportError:
-        raise XchainError("Parquet needs pyarrow: pip install 'xchain[parquet]', or pip install pyarrow") from None
+        raise XchainError("Parquet needs pyarrow: pip install pyarrow") from None
 
     plain = {"string": arrow.string(), "integer": arrow.int64(), "number": arrow.float64(), "boolean": arrow.bool_()}
 

@@ -25,7 +25,7 @@ usage: xchain COMMAND [OPTIONS]
   reconcile             correct token balances against balanceOf
   abi add               register a contract's ABI, and decode its history
   signature add|import  add to the signature database
-  export                write a list as CSV, JSON Lines or Parquet
+  export LIST           write a list as CSV, JSON Lines or Parquet
   search rebuild        fill a new index at SEARCH_URL from the stored blocks
   createsuperuser       add a login for /admin/
 
