@@ -96,7 +96,7 @@ def main() -> None:
         for calls, flags in (([], []), (["--calls"], [])):
             bootstrap(options, kind, options.blocks, calls, flags, options.rounds)
     for blocks in (options.blocks * 3 // 10, options.blocks * 3) if "memory" in parts else ():
-        bootstrap(options, "SQLite", blocks, [], [], 1)
+        bootstrap(options, "SQLite", blocks, ["--calls"], [], 1)
     if "latency" in parts:
         latency(options)
 

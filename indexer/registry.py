@@ -75,7 +75,8 @@ def links_from(chain: Chain, addresses: Collection[bytes]) -> dict[bytes, list[P
     edge = set(addresses)
     for _ in range(_LONGEST_PATH):
         direct |= {address: {} for address in edge}
-        for link in _among(chain.links.order_by("-block", "-pk"), "proxy", edge):
+        # Sorted here, or SQLite reads all links by the index on blocks.
+        for link in sorted(_among(chain.links.all(), "proxy", edge), key=lambda link: (-link.block, -link.pk)):
             direct[link.proxy].setdefault(link.target, link)
         edge = {target for address in edge for target in list(direct[address])[:_MOST_TARGETS]} - direct.keys()
 

@@ -115,7 +115,7 @@ def database(folder: Path) -> dict[str, Any]:
         if config.get("NAME") in (None, "", ":memory:"):
             raise ImproperlyConfigured("DATABASE_URL must name a database")
     if config["ENGINE"].endswith("sqlite3"):
-        pragmas = "PRAGMA synchronous=FULL; PRAGMA cache_size=-32768; PRAGMA journal_size_limit=134217728"
+        pragmas = "PRAGMA synchronous=FULL; PRAGMA cache_size=-8192; PRAGMA journal_size_limit=134217728"
         defaults = {"transaction_mode": "IMMEDIATE", "timeout": 600, "init_command": pragmas}
     else:
         defaults = {"pool": {"min_size": 1, "max_size": 24, "timeout": 15}, "connect_timeout": 10}

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -41,6 +42,7 @@ class Endpoint:
         self._headers = {"content-type": "application/json", "user-agent": "xchain"} | urllib3.make_headers(
             accept_encoding="gzip", basic_auth=basic_auth(url), basic_auth_encoding="utf-8"
         )
+        self._scrub_usual = lru_cache(64)(self._scrub)
         self._target = urllib3.util.parse_url(url).request_uri
         tls = {"ssl_context": tls_context()} if urlsplit(url).scheme == "https" else {}
         self._pool = urllib3.connection_from_url(url, **tls)
@@ -129,7 +131,9 @@ class Endpoint:
     def _error(self, error: Any) -> RpcError:
         fields = error if isinstance(error, dict) else {"message": error}
         code = code if isinstance(code := fields.get("code"), int) else 0
-        return RpcError(code, self._scrub(fields.get("message")), self.label)
+        message = fields.get("message")
+        usual = isinstance(message, str) and len(message) < 200  # thousands of calls revert with the same words
+        return RpcError(code, (self._scrub_usual if usual else self._scrub)(message), self.label)
 
     def _scrub(self, text: object) -> str:
         return scrub(text, self.url, self._headers.get("authorization", "").removeprefix("Basic "))

@@ -24,6 +24,7 @@ class Command(commands.Command):
         if last is not None and last < (first or 0):
             raise XchainError(f"--to {last} lies below --from {first}")
         workers.warm_up()
+        workers.tune_for_jobs()
         schema.prepare()
         (access,) = chains.connect(options["rpc"], shared.choices(options, following=False), following=False)
         access.largest_batch = options["batch_size"]
