@@ -78,7 +78,9 @@ def server(env: dict[str, str], *arguments: str) -> Iterator[tuple[str, subproce
 
 
 def background(env: dict[str, str], *arguments: str) -> AbstractContextManager[subprocess.Popen]:
-    return started(*XCHAIN, *arguments, env=env, stderr=subprocess.DEVNULL, start_new_session=True)
+    return started(
+        *XCHAIN, *arguments, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+    )
 
 
 @contextmanager

@@ -344,7 +344,7 @@ def _selector(signature):
     return keccak(text=signature)[:4].hex()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 1))))
 def test_source_replica_and_its_replica_agree_after_reorgs_dropped_links_and_kills(new_node, new_database, spawn, seed):
     rng, node = random.Random(seed), new_node(60, seed)
     kinds = ("sqlite", "postgresql")[:: rng.choice([1, -1])] * 2

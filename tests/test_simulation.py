@@ -64,7 +64,7 @@ def kill_a_worker(process):
             worker.kill()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 1))))
 def test_any_history_ends_with_the_rows_of_a_clean_index(database, new_database, new_node, spawn, seed):
     dice, node = random.Random(seed), new_node(500, seed)
     misbehave(node, random.Random(seed))

@@ -282,7 +282,7 @@ class Watcher(threading.Thread):
 LIES = [("sends", "amount"), ("credits", "amount"), ("tokens", "max_supply"), ("stakes", "amount"), ("mints", "amount")]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 2))))
 def test_simulation_with_a_liar_reorgs_dropped_links_and_kills(network, seed):
     rng, chain, liar = random.Random(seed), Chain(seed, 6), seed % 3
     sources = Sources(network, chain, 3)

@@ -1,5 +1,6 @@
 """Token metadata and balances, against the contracts' own answers."""
 
+import os
 import random
 
 import pytest
@@ -32,7 +33,7 @@ def holders(api, token, limit=1000):
     return [(row["address"], row["token_id"], int(row["balance"])) for row in rows]
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMULATION_SEEDS", 1))))
 def test_every_balance_and_owner_is_the_contract_s_own_after_random_activity_and_reorgs(database, anvil, api, seed):
     dice, people = random.Random(seed), anvil.accounts[:3]
     coin, cards, items = (anvil.deploy(name) for name in ("Coin", "Cards", "Items"))

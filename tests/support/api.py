@@ -13,13 +13,14 @@ class Api:
 
     def __init__(self, url=None, chain_id=138):
         self.url, self.chain_id = url, chain_id
+        self._client = Client()  # its first request lists all static files
 
     def fetch(self, path, **headers):
         """Status and JSON."""
         if not path.startswith(("/", "http")):
             path = f"/api/v1/chains/{self.chain_id}/{path}"
         if not self.url:
-            reply = Client().get(path, headers={"host": "localhost"} | headers)
+            reply = self._client.get(path, headers={"host": "localhost"} | headers)
             return reply.status_code, reply.json()
         try:
             reply = urllib.request.urlopen(
