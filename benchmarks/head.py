@@ -13,6 +13,7 @@ from websockets.sync.server import serve
 from benchmarks import harness
 from xchain.core.threads import in_background
 
+MODES = ("SQLite", "PostgreSQL", "Celery")
 NEW_BLOCKS, BLOCKS_A_SECOND = 150, 10
 
 
@@ -70,7 +71,7 @@ def measure(options, node: str, mode: str, backfill: bool) -> list[float]:
         harness.until(lambda: sockets and has(new.start - 1))
         mining = in_background(mine)
         for number in new:
-            harness.until(lambda: number in announced and has(number), 0.01)
+            harness.until(lambda: number in announced and has(number))
             delays.append(1000 * (time.perf_counter() - announced[number]))
             if backfill and number % 10 == 0 and has(new.start - 2):
                 break  # history has arrived
@@ -80,11 +81,13 @@ def measure(options, node: str, mode: str, backfill: bool) -> list[float]:
 
 
 def main() -> None:
-    options = harness.arguments(__doc__).parse_args()
+    parser = harness.arguments(__doc__)
+    parser.add_argument("--only", choices=MODES, action="append")
+    options = parser.parse_args()
     harness.compile_xchain()
     with harness.replay_node(harness.make_chain(options.blocks, options.seed, "--calls")) as node:
         print("| Milliseconds | Meanwhile | Median | p95 | Blocks timed |\n| --- | --- | --: | --: | --: |")
-        for mode in ("SQLite", "PostgreSQL", "Celery"):
+        for mode in options.only or MODES:
             for backfill in (False, True):
                 delays = measure(options, node, mode, backfill)
                 median, p95 = statistics.median(delays), statistics.quantiles(delays, n=20, method="inclusive")[-1]

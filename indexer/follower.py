@@ -15,11 +15,11 @@ from indexer import chains, stages, store
 from indexer.access import Access
 from indexer.failures import Failures
 from indexer.history import History
-from indexer.jobs import crew_type
+from indexer.jobs import AT_HEAD, crew_type
 from indexer.models import Chain
 from indexer.polling import WINDOW, Poll
 from indexer.stages.runner import Runner
-from xchain.core import keys, retry, spans
+from xchain.core import keys, retry, spans, wakeups
 from xchain.core.database import writing
 from xchain.core.errors import XchainError, one_line
 from xchain.core.progress import progress
@@ -35,7 +35,7 @@ class Follower:
         """A replica that is `alone` in its process may take the terminal for a progress bar."""
         self.chain, self._stop = copy.copy(access.chain), stop
         source = access.head_source()
-        self._crew = crew_type()(access, self.chain, source)
+        self._crew = crew_type()(access, self.chain, source, min(workers or 2, 2), AT_HEAD)
         self._failures = Failures(access.chain, retry_parked=True)
         self._history = History(access, self._failures, count=workers, stop=stop)
         self._runner = Runner(access, stages.chosen(access.chain.skipped), count=workers, stop=stop)
@@ -62,13 +62,19 @@ class Follower:
     def loops(self) -> list[Callable[[], None]]:
         """Each needs a thread of its own."""
         return [
-            partial(self._repeat, "head", self.poll, self._new_head, lambda failures: settings.POLL_SECONDS),
+            self._follow,
             partial(self._repeat, "history", self._fill, self._new_history, retry.delay),
             partial(self._repeat, "stages", self._derive, self._new_blocks, retry.delay),
             *(partial(listen, self._stop) for listen in self._listeners),
         ]
 
+    def _follow(self) -> None:
+        with self._crew:
+            self._repeat("head", self.poll, self._new_head, lambda failures: settings.POLL_SECONDS)
+
     def poll(self) -> None:
+        # While this process is busy with planning history, the head gets one of its own.
+        (self._crew.hire if self._filling and not self._stop.is_set() else self._crew.dismiss)()
         job = Poll(self._route, time.monotonic() - self._settled_at > _SETTLE_SECONDS, self._failures.resting())
         self._route += 1  # after a failure, the next URL is asked
         polled = self._crew.call(job)
@@ -78,6 +84,8 @@ class Follower:
             self._settled_at = time.monotonic()
         for outcome in polled.outcomes:
             self._failures.record(outcome)
+            if self._crew.hired:
+                wakeups.announce()  # a worker's own news does not reach this process without Redis
         if polled.history_end is None:
             self.wake()
             return

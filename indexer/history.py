@@ -11,7 +11,7 @@ from indexer import reorgs
 from indexer.access import Access
 from indexer.failures import Failures
 from indexer.ingest import Outcome, ingest
-from indexer.jobs import HISTORY, Job, crew_type
+from indexer.jobs import BEHIND_HEAD, HISTORY, Job, crew_type
 from indexer.models import Chain
 from indexer.sources import BlockSource
 from xchain.core import spans
@@ -51,7 +51,9 @@ class History:
     ) -> None:
         """Returns when nothing more can be done. `wanted` is asked again before every job."""
         most = 0
-        with crew_type()(self._access, self._chain, self.source, self._count, bool(self._stop)) as crew:
+        with crew_type()(
+            self._access, self._chain, self.source, self._count, BEHIND_HEAD if self._stop else ""
+        ) as crew:
             while not (self._stop and self._stop.is_set()):
                 missing = spans.without(self.source.within(wanted()), self._chain.indexed())
                 left = sum(map(len, missing))

@@ -3,9 +3,20 @@
 from django.conf import settings
 
 from indexer.jobs.job import HASHING, HEAD, HISTORY, RECONCILIATION, Job
-from indexer.jobs.local import Crew, default_workers
+from indexer.jobs.local import AT_HEAD, BEHIND_HEAD, Crew, default_workers
 
-__all__ = ["HASHING", "HEAD", "HISTORY", "RECONCILIATION", "Crew", "Job", "crew_type", "default_workers"]
+__all__ = [
+    "AT_HEAD",
+    "BEHIND_HEAD",
+    "HASHING",
+    "HEAD",
+    "HISTORY",
+    "RECONCILIATION",
+    "Crew",
+    "Job",
+    "crew_type",
+    "default_workers",
+]
 
 
 def crew_type() -> type[Crew]:

@@ -35,6 +35,7 @@ _SHARED_SETTINGS = (
     "FOURBYTE_URL",
     "SEARCH_URL",
 )
+AT_HEAD, BEHIND_HEAD = "at the head", "behind the head"
 _WORKER_LOSSES = 5  # in a row, with no job finished in between
 
 _own: tuple[Chain, BlockSource]  # of a worker
@@ -47,10 +48,10 @@ def default_workers() -> int:
 
 class Crew:
     def __init__(
-        self, access: "Access", chain: Chain, source: BlockSource, count: int | None = None, behind_head: bool = False
+        self, access: "Access", chain: Chain, source: BlockSource, count: int | None = None, place: str = ""
     ) -> None:
-        """`chain` and `source` are this thread's. Workers `behind_head` have a low priority."""
-        self._access, self._chain, self._source, self._behind_head = access, chain, source, behind_head
+        """`chain` and `source` are this thread's. Workers whose place is BEHIND_HEAD have a low priority."""
+        self._access, self._chain, self._source, self._place = access, chain, source, place
         self.count = count or default_workers()
         self._here: dict[Future[_Done], Job[Any]] = {}
         self._pool: Executor | None = None
@@ -60,7 +61,7 @@ class Crew:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._dismiss()
+        self.dismiss()
 
     @property
     def running(self) -> list[Job[Any]]:
@@ -73,7 +74,7 @@ class Crew:
     def hire(self) -> None:
         if not self._pool and self.count > 1:
             shared = {name: getattr(settings, name) for name in _SHARED_SETTINGS}
-            pool = workers.pool(self.count, _start, self._access, shared, self._behind_head)
+            pool = workers.pool(self.count, _start, self._access, shared, self._place)
             self._pool = self._resources.enter_context(pool)
 
     def room(self, kind: str, free: list[range], *, first: bool = False) -> list[range]:
@@ -98,7 +99,8 @@ class Crew:
 
     def finished(self) -> Iterator[Finished]:
         """Waits a little. Lost jobs do not come, and are no longer `running`."""
-        database.release()
+        if self._pool:
+            database.release()
         for future in wait(self._here, timeout=1, return_when=FIRST_COMPLETED).done:
             if self._pool and isinstance(future.exception(), workers.LOST):
                 self._recover()
@@ -108,11 +110,15 @@ class Crew:
 
     def call(self, job: Job[Result]) -> Result:
         """For a crew that has no other job."""
-        return perform(job, self._chain, self._source)
+        while True:
+            if not self.running:
+                self.start(job)
+            for _, result in self.finished():
+                return result()  # type: ignore[no-any-return]
 
     def _recover(self) -> None:
         stopped = workers.were_stopped(self._pool)
-        self._dismiss()
+        self.dismiss()
         self._losses += 1
         if self._losses >= _WORKER_LOSSES:
             raise XchainError(f"{self._chain}: worker processes keep dying; if memory is short, lower --workers")
@@ -121,7 +127,7 @@ class Crew:
             log.warning("%s: a worker process died; starting them again", self._chain)
             time.sleep(retry.delay(self._losses))
 
-    def _dismiss(self) -> None:
+    def dismiss(self) -> None:
         self._resources.close()
         self._pool = None
         self._here.clear()
@@ -133,13 +139,13 @@ def _result(future: Future[_Done]) -> Any:
     return result
 
 
-def _start(access: "Access", shared: dict[str, Any], behind_head: bool) -> None:
+def _start(access: "Access", shared: dict[str, Any], place: str) -> None:
     global _own
     for name, value in shared.items():
         setattr(settings, name, value)
-    if behind_head:
+    if place == BEHIND_HEAD:
         os.nice(10)
-    _own = access.chain, access.source()
+    _own = access.chain, access.head_source() if place == AT_HEAD else access.source()
 
 
 def _run(job: Job[Any]) -> _Done:

@@ -115,11 +115,7 @@ class CeleryCrew(Crew):
 
     def call(self, job: Job[Result]) -> Result:
         try:
-            while True:
-                if not self.running:
-                    self.start(job)
-                for _, result in self.finished():
-                    return result()  # type: ignore[no-any-return]
+            return super().call(job)
         finally:
             self.__exit__()
 

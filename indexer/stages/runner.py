@@ -10,7 +10,7 @@ from typing import Any
 
 from indexer import reorgs, stages, store
 from indexer.access import Access
-from indexer.jobs import Crew, Job, crew_type
+from indexer.jobs import BEHIND_HEAD, Crew, Job, crew_type
 from indexer.models import CORE, Chain
 from indexer.stages.base import Forked, Progress, Stage
 from xchain.core import retry, spans
@@ -57,7 +57,7 @@ class Runner:
         self.errors: dict[str, XchainError] = {}  # of the stages that stand still
 
     def new_crew(self) -> Crew:
-        return crew_type()(self._access, self.chain, self.source, self._count, bool(self._stop))
+        return crew_type()(self._access, self.chain, self.source, self._count, BEHIND_HEAD if self._stop else "")
 
     def catch_up(
         self,
