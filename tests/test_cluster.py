@@ -9,8 +9,7 @@ from contextlib import ExitStack
 import pytest
 from django.db import Error, connection
 
-from indexer.models import Block, Chain, Log, Trace
-from indexer.models.chains import Claim
+from indexer.models import Block, Chain, Claim, Log, Trace
 from tests.support import cluster, databases, services
 from tests.support.api import Api
 from tests.support.processes import XCHAIN, backfill_all, eventually

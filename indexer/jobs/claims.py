@@ -13,7 +13,7 @@ from indexer import store
 from indexer.access import Access
 from indexer.jobs import orders
 from indexer.jobs.job import HEAD, Job, perform
-from indexer.models.chains import Chain, Claim
+from indexer.models import Chain, Claim
 from indexer.sources import BlockSource
 from xchain.core import installation, presence
 from xchain.core.errors import XchainError, one_line

@@ -22,7 +22,7 @@ from indexer.jobs import claims, orders
 from indexer.jobs.job import HEAD, Job, Result
 from indexer.jobs.lanes import Lanes
 from indexer.jobs.local import Crew, Finished
-from indexer.models.chains import Claim
+from indexer.models import Claim
 from xchain.core import broker, database, installation, metrics, presence
 
 log = logging.getLogger(__name__)

@@ -1,5 +1,5 @@
 from indexer.models.blocks import CORE_TABLES, Block, BlockRow, Log, LogTopics, TokenTransfer, Transaction, Withdrawal
-from indexer.models.chains import CORE, Chain, IndexedRange, ParkedBlock, Reorg
+from indexer.models.chains import CORE, Chain, Claim, IndexedRange, ParkedBlock, Reorg
 from indexer.models.contracts import (
     CallTerm,
     Contract,
@@ -28,6 +28,7 @@ __all__ = [
     "BlockRow",
     "CallTerm",
     "Chain",
+    "Claim",
     "Contract",
     "ContractAbi",
     "CreatedContract",
