@@ -126,6 +126,7 @@ def test_rows_end_equal_to_a_clean_runs_whatever_fails(servers, new_node, new_da
     head_goes_on()
     patiently(lambda: cluster.has_all_of(node))
 
+    patiently(lambda: {"reconciliation", "hashing"} <= cluster.jobs("worker"))
     assert Block.objects.filter(number=lost.first).exists()
     assert {"head", "history", "tokens", "balances", "traces"} <= cluster.jobs("worker")
     assert Chain.objects.get().reorgs.count() >= 7
