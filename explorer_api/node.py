@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +19,7 @@ from indexer.node.limiter import RateLimiter
 from indexer.node.state import number_in
 from xchain.core.breaker import Breaker
 from xchain.core.errors import XchainError
+from xchain.core.threads import in_background
 
 _LATEST_SECONDS = 1  # for which an answer about the latest block is used again
 _AT_ONCE = 16  # requests to one URL
@@ -45,19 +45,11 @@ class _Line(Endpoint):
 
     def ask(self, calls: Sequence[Call], limiter: RateLimiter | None) -> list[Any]:
         """On a thread, since an endpoint waits as long as the indexer would, and a client must not."""
-        deadline, asking = time.monotonic() + settings.API_NODE_SECONDS, Future[list[Any]]()
-
-        def run() -> None:
-            try:
-                asking.set_result(self._answers(calls, limiter))
-            except Exception as error:
-                asking.set_exception(error)
-            finally:
-                self._slots.release()
-
+        deadline = time.monotonic() + settings.API_NODE_SECONDS
         if not self._slots.acquire(timeout=settings.API_NODE_SECONDS):
             raise TimeoutError
-        threading.Thread(target=run, daemon=True).start()
+        asking = in_background(self._answers, calls, limiter)
+        asking.add_done_callback(lambda _: self._slots.release())
         return asking.result(deadline - time.monotonic())
 
     def _answers(self, calls: Sequence[Call], limiter: RateLimiter | None) -> list[Any]:

@@ -58,7 +58,7 @@ class History:
                 missing = spans.without(self.source.within(wanted()), self._chain.indexed())
                 left = sum(map(len, missing))
                 report((most := max(most, left)) - left, most)
-                elsewhere = spans.intersect(missing, spans.merge(crew.elsewhere(HISTORY)))
+                elsewhere = spans.intersect(missing, crew.elsewhere(HISTORY))
                 free, next_due = self._free(missing, [*elsewhere, *(job.span for job in crew.running if job.span)])
                 if sum(map(len, free)) > _WORTH_WORKERS:
                     crew.hire()

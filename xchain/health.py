@@ -46,13 +46,9 @@ def health(request: Request) -> Response:
 @require_safe
 def ready(request: HttpRequest) -> HttpResponse:
     """For load balancers, which have no key: whether this server can answer, however the chains are."""
-    state = (
-        "stopping"
-        if draining.is_set()
-        else "starting"
-        if service.current.active and not service.current.ready
-        else "ready"
-    )
+    state = "starting" if service.current.active and not service.current.ready else "ready"
+    if draining.is_set():
+        state = "stopping"
     try:
         Chain.objects.exists()
     except Error:

@@ -23,7 +23,7 @@ from indexer.jobs.job import HEAD, Job, Result
 from indexer.jobs.lanes import Lanes
 from indexer.jobs.local import Crew, Finished
 from indexer.models import Claim
-from xchain.core import broker, database, installation, metrics, presence
+from xchain.core import broker, database, installation, metrics, presence, spans, threads
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class CeleryCrew(Crew):
 
     def elsewhere(self, kind: str) -> list[range]:
         others = claims.alive().filter(chain=self._chain.pk, kind=kind).exclude(owner=installation.process())
-        return [range(first, last + 1) for first, last in others.values_list("first", "last")]  # type: ignore[arg-type, operator]
+        return spans.of_pairs(others.values_list("first", "last"))  # type: ignore[arg-type]
 
     def start(self, job: Job[Any]) -> None:
         spare = self._spare(job.kind, job.span).most_common()
@@ -170,4 +170,4 @@ def _hear_of_results() -> None:
                         news.set()
             time.sleep(1)
 
-    threading.Thread(target=listen, daemon=True).start()
+    threads.start(listen)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 import urllib3
@@ -13,7 +13,7 @@ from django.conf import settings
 from indexer.search.documents import KINDS, LAYOUT, Document
 from xchain.core import retry
 from xchain.core.errors import XchainError
-from xchain.core.http import tls_context
+from xchain.core.http import basic_auth, tls_context
 from xchain.core.redaction import redact, scrub
 
 _BULK_BYTES = 2 * 2**20
@@ -138,9 +138,7 @@ def _request(
     if not settings.SEARCH_URL:
         raise Unavailable("a worker was given a job of the search stage, but has no SEARCH_URL")
     parts, headers = urlsplit(settings.SEARCH_URL), {"content-type": kind}
-    if parts.username:
-        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-        headers |= urllib3.make_headers(basic_auth=login)
+    headers |= urllib3.make_headers(basic_auth=basic_auth(settings.SEARCH_URL), basic_auth_encoding="utf-8")
     url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl() + path
     try:
         reply = _pool().request(method, url, body, headers=headers, timeout=timeout, retries=False, redirect=False)

@@ -20,7 +20,7 @@ from sync.errors import Refused
 from sync.evm import wire
 from sync.evm.authority import Authority, Undecided
 from sync.evm.stages import asking, token_row
-from sync.evm.upstream import Upstream, as_spans
+from sync.evm.upstream import Upstream
 from xchain.core import bulk, keys, spans
 from xchain.core.database import writing
 
@@ -168,7 +168,7 @@ def _retry_traces(chain: Chain, authority: Authority) -> None:
     traced = [
         span
         for extent in alike
-        for span in spans.without(extent.held(Traces.name), as_spans(extent.traces_unavailable))
+        for span in spans.without(extent.held(Traces.name), spans.of_pairs(extent.traces_unavailable))
     ]
     found = [
         span for span in spans.intersect(chain.indexed(UNAVAILABLE), traced) if store.has_transactions(chain, span)

@@ -36,11 +36,7 @@ class Extent(msgspec.Struct):
     trace_style: Annotated[str, msgspec.Meta(pattern=r"^\w{0,16}\Z")]
 
     def held(self, stage: str | None = None) -> list[range]:
-        return as_spans(self.ranges if stage is None else self.stages.get(stage, []))
-
-
-def as_spans(pairs: _Pairs) -> list[range]:
-    return spans.merge(range(first, last + 1) for first, last in pairs)
+        return spans.of_pairs(self.ranges if stage is None else self.stages.get(stage, []))
 
 
 class Lie(Exception):

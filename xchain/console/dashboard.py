@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-from indexer.jobs import lanes
 from indexer.models import Reorg
 from sync.evm.dataset import stream_of
 from sync.records import Json
@@ -43,7 +42,7 @@ def context() -> Json:
         "followed": followed,
         "processes": overview.live,
         "dead_workers": overview.dead_workers,
-        "has_workers": any(process.role == lanes.ROLE for process in overview.live),
+        "has_workers": bool(overview.workers),
         "queues": overview.queues if overview.uses_broker else {},
         "reorgs": list(Reorg.objects.select_related("chain").order_by("-pk")[:_MOST_REORGS]),
     }
@@ -59,7 +58,7 @@ def _of_chain(chain: Json, told: Json) -> Json:
 
 
 def _chain(state: Json, overview: Overview) -> Json:
-    indexed, gaps = progress.as_spans(state["ranges"]), progress.as_spans(state["gaps"])
+    indexed, gaps = spans.of_pairs(state["ranges"]), spans.of_pairs(state["gaps"])
     known = spans.merge([*indexed, *gaps])
     top = max(state["head"] or 0, known[-1][-1] if known else 0)
     whole = range(known[0].start if known else 0, top + 1)
@@ -94,12 +93,12 @@ def _condition(state: Json, left: int) -> tuple[str, str]:
 
 def _stages(state: Json, whole: range, indexed: list[range]) -> Iterator[Json]:
     done = {"blocks": indexed} | {
-        name: progress.as_spans(stage["ranges"]) for name, stage in state["stages"].items() if stage["on"]
+        name: spans.of_pairs(stage["ranges"]) for name, stage in state["stages"].items() if stage["on"]
     }
     for name, own in done.items():
         left = sum(map(len, spans.subtract(whole, own)))
         seconds = progress.seconds_left((state["chain_id"], name), left)
-        unavailable = progress.as_spans(state["stages"].get(name, {}).get("unavailable", ()))
+        unavailable = spans.of_pairs(state["stages"].get(name, {}).get("unavailable", ()))
         if not left or (own and left <= _IN_STEP and state["leader"] == "live" and not state["gaps"]):
             left, outlook = 0, "up to date"
         elif seconds and seconds < math.inf:

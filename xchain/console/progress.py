@@ -3,7 +3,6 @@
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from xchain.core import spans
@@ -21,10 +20,6 @@ class Piece(NamedTuple):
     x: str
     width: str
     title: str
-
-
-def as_spans(pairs: Iterable[Sequence[int]]) -> list[range]:
-    return [range(first, last + 1) for first, last in pairs]
 
 
 def bar(whole: range, **kinds: list[range]) -> list[Piece]:

@@ -2,7 +2,6 @@
 
 import logging
 import queue
-import threading
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -11,6 +10,7 @@ from celery import Celery
 from django.conf import settings
 from kombu.entity import Exchange, Queue
 
+from xchain.core import threads
 from xchain.core.breaker import Breaker
 from xchain.core.complaints import Complaint
 
@@ -55,7 +55,7 @@ class Postman:
         self._breaker = Breaker(failures=2, open_seconds=_PATIENCE_SECONDS)
         self._complaint = Complaint(log, "the broker takes no messages, so this process does the jobs itself")
         self._link: Any = None
-        threading.Thread(target=self._deliver, daemon=True).start()
+        threads.start(self._deliver)
 
     @property
     def works(self) -> bool:

@@ -14,7 +14,7 @@ from django.db import Error, connection
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
-from xchain.core import installation, metrics
+from xchain.core import installation, metrics, threads
 from xchain.core.complaints import Complaint
 from xchain.core.database import is_sqlite, statement
 from xchain.core.models import Process
@@ -77,7 +77,7 @@ def present(role: str, details: Callable[[], dict[str, Any]] = dict, label: str 
             Process.objects.filter(pk=name).delete()
         connection.close()
 
-    (thread := threading.Thread(target=keep_beating, daemon=True)).start()
+    thread = threads.start(keep_beating)
     try:
         shown.wait(BEAT_SECONDS)
         yield

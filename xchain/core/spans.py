@@ -1,6 +1,6 @@
 """Arithmetic on runs of block numbers, which are plain `range` objects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def merge(spans: Iterable[range]) -> list[range]:
@@ -16,6 +16,11 @@ def merge(spans: Iterable[range]) -> list[range]:
 
 def of(numbers: Iterable[int]) -> list[range]:
     return merge(range(number, number + 1) for number in numbers)
+
+
+def of_pairs(pairs: Iterable[Sequence[int]]) -> list[range]:
+    """From pairs of first and last block."""
+    return merge(range(first, last + 1) for first, last in pairs)
 
 
 def subtract(whole: range, taken: Iterable[range]) -> list[range]:

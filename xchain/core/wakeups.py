@@ -6,7 +6,6 @@ A message may be lost, so whoever waits for one also looks at the database now a
 import asyncio
 import logging
 import secrets
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from typing import Any
 
 from django.conf import settings
 
-from xchain.core import installation
+from xchain.core import installation, threads
 from xchain.core.complaints import Complaint
 
 log = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ class _Relay:
         self._outbox: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
         self._complaint = Complaint(log, "Redis does not relay news, so servers poll for it")
         self._listening: Any = None
-        threading.Thread(target=self._loop.run_until_complete, args=[self._post()], daemon=True).start()
+        threads.start(lambda: self._loop.run_until_complete(self._post()))
 
     def send(self, topic: str, body: Any) -> None:
         if self._outbox.qsize() < _BACKLOG:

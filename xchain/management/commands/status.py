@@ -74,7 +74,7 @@ def _stream_lines(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _lines(chain: dict[str, Any]) -> Iterator[tuple[str, str]]:
     def blocks(pairs: list[list[int]]) -> str:
-        return spans.describe(*(range(first, last + 1) for first, last in pairs)) if pairs else "none"
+        return spans.describe(*spans.of_pairs(pairs)) if pairs else "none"
 
     if replica := chain["replica"]:
         yield "trust", replica["trust"]
