@@ -12,6 +12,7 @@ from indexer.evm.errors import Invalid, NotReady
 from indexer.evm.hashes import created_address
 from indexer.evm.records import LAST_ETHEREUM_TYPE, Block, Extra, Header, Log, Transaction, Withdrawal
 from xchain.core.errors import one_line
+from xchain.core.shapes import check_depth
 
 Json = bytes | msgspec.Raw
 
@@ -42,7 +43,7 @@ def quantity(text: str | None) -> int | None:
     if text is None:
         return None
     value = int(text, 16)
-    if value >> 256:
+    if value >> 256 or text[1:2] != "x":  # without its 0x, it may be decimal
         raise ValueError(f"{text[:80]} is not a uint256")
     return value
 
@@ -52,7 +53,11 @@ def data(text: str) -> bytes: ...
 @overload
 def data(text: str | None) -> bytes | None: ...
 def data(text: str | None) -> bytes | None:
-    return None if text is None else unhexlify(text.removeprefix("0x"))
+    if text is None:
+        return None
+    if text[:2] != "0x" and text:  # its length was checked with the 0x
+        raise ValueError(f"{text[:80]} does not start with 0x")
+    return unhexlify(text[2:])
 
 
 def _scalar(text: str | None) -> bytes | None:
@@ -201,7 +206,9 @@ def _withdrawal(w: wire.Withdrawal) -> Withdrawal:
 
 def _keep_extras(block: Block, whole: dict[str, Any], receipts: list[Extra | None]) -> None:
     def others(fields: Extra, known: set[str]) -> Extra:
-        return {name: fields[name] for name in sorted(fields.keys() - known) if fields[name] is not None}
+        kept = {name: fields[name] for name in sorted(fields.keys() - known) if fields[name] is not None}
+        check_depth(kept.values())
+        return kept
 
     block.header.extra = others(whole, _KNOWN_OF_BLOCK) or None
     for tx, sent, receipt in zip(block.transactions, whole["transactions"], filter(None, receipts), strict=True):

@@ -18,6 +18,7 @@ REVERTED = "execution reverted"
 
 _KIND_OF = {name: kind for kind, word in enumerate(KINDS) for name in (word, word.upper())} | {"suicide": SELFDESTRUCT}
 _MAX_UINT64 = 2**64 - 1
+MAX_DEPTH = 1025  # the call that fails for its depth has a frame too
 
 # Calls nest 1,024 deep, and the JSON parser recurses twice for each.
 RECURSION_LIMIT = 3000
@@ -143,6 +144,7 @@ def _flatten(root: _Call) -> list[Frame]:
             )
         )  # fmt: skip
         if call.calls:
+            _check_depth(depth + 1)
             running_as = call.sender if kind in (DELEGATECALL, CALLCODE) else call.to
             waiting += [(child, depth + 1, success, running_as) for child in reversed(call.calls)]
     return frames
@@ -171,6 +173,9 @@ def _link(traces: list[_Flat]) -> list[Frame]:
         name = (action.call_type if trace.type == "call" else action.creation_method) or trace.type
         if (kind := _KIND_OF.get(name, _KIND_OF.get(trace.type))) is None:
             raise ValueError(f"a frame is of the unknown kind {name}")
+        if depth > len(above) or (frames and not depth):
+            raise ValueError("a call tree has holes")
+        _check_depth(depth)
         del above[depth:]
         output = result.output or result.code or ""
         if not output and trace.revert_reason and trace.revert_reason.startswith("0x"):
@@ -189,6 +194,11 @@ def _link(traces: list[_Flat]) -> list[Frame]:
     if not whole or trace_addresses(frames) != [trace.trace_address for trace in traces]:
         raise ValueError("a call tree has holes")
     return frames
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"calls are nested more than {MAX_DEPTH} deep")
 
 
 def _address(text: str | None, kind: int, error: str | None) -> bytes | None:

@@ -4,10 +4,11 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
+from django.conf import settings
 
 from indexer.node.endpoint import Answer, Call, Endpoint
 from indexer.node.errors import Forbidden, NodeError, RpcError, Throttled, TooMuch, WrongChain
@@ -106,6 +107,28 @@ class Node:
                 batching.answered(len(answers), sum(len(a) for a in answers.values() if isinstance(a, msgspec.Raw)))
                 ready |= answers
             yield ready.pop(position)
+
+    def joined(
+        self, method: str, groups: Sequence[Sequence[Sequence[Any]]], about: str, *, flatten: bool = False
+    ) -> Iterator[Answer]:
+        """For each group of calls, its first error, or its answers as one list. To `flatten`, each must be a list."""
+        answers, most = None, 2 * settings.MAX_REPLY_BYTES
+        for at, group in enumerate(groups):
+            answers = answers or self.calls(method, list(chain.from_iterable(groups[at:])), about)
+            items, error = bytearray(), None
+            for answer in islice(answers, len(group)):
+                if isinstance(answer, NodeError):
+                    error = error or answer
+                elif answer is not None and (item := bytes(answer)[1:-1].strip() if flatten else answer):
+                    items += b","
+                    items += item
+                if len(items) > most:
+                    said = (
+                        f"{self.endpoint.label} sent more than {most / 2**20:g} MB for one block (XCHAIN_MAX_REPLY_MB)"
+                    )
+                    answers, error = None, TooMuch(said)
+                    break
+            yield error or self.endpoint.too_many_values(items) or msgspec.Raw(b"[%s]" % memoryview(items)[1:])
 
     def _request(self, calls: dict[int, Call], about: str, *, insist: bool = False) -> dict[int, Answer]:
         """At least one of the answers. A try goes to each URL in turn."""

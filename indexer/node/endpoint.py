@@ -1,11 +1,9 @@
 """One URL of a node: a kept-alive connection, and single exchanges of JSON-RPC over it."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 import urllib3
@@ -13,7 +11,7 @@ from django.conf import settings
 from urllib3.exceptions import HTTPError, NewConnectionError, ReadTimeoutError, SSLError
 
 from indexer.node.errors import Forbidden, NodeError, RpcError, Throttled, TooMuch, Unusable
-from xchain.core.http import basic_auth, tls_context
+from xchain.core import http, shapes
 from xchain.core.redaction import redact, scrub
 
 Call = tuple[str, Sequence[Any]]
@@ -22,6 +20,7 @@ Answer = msgspec.Raw | NodeError | None  # None is JSON's null
 _NULL = msgspec.Raw(b"null")
 _CONNECT_SECONDS = 5
 _BATCH_REPLY_BYTES = 32 * 2**20  # a larger batch is split, which bounds a worker's memory
+_VALUES = 2**23
 
 
 class _Reply(msgspec.Struct, gc=False):
@@ -40,12 +39,11 @@ class Endpoint:
         self.lacks: set[str] = set()  # methods
         self._offers: set[str] = set()
         self._headers = {"content-type": "application/json", "user-agent": "xchain"} | urllib3.make_headers(
-            accept_encoding="gzip", basic_auth=basic_auth(url), basic_auth_encoding="utf-8"
+            accept_encoding="gzip", basic_auth=http.basic_auth(url), basic_auth_encoding="utf-8"
         )
         self._scrub_usual = lru_cache(64)(self._scrub)
         self._target = urllib3.util.parse_url(url).request_uri
-        tls = {"ssl_context": tls_context()} if urlsplit(url).scheme == "https" else {}
-        self._pool = urllib3.connection_from_url(url, **tls)
+        self._pool = http.pool().connection_from_url(url)
 
     def close(self) -> None:
         self._pool.close()
@@ -81,9 +79,13 @@ class Endpoint:
             self.lacks.add(method)
         return refused
 
+    def too_many_values(self, reply: bytes | bytearray) -> TooMuch | None:
+        if shapes.has_more_values(reply, most := max(_VALUES, settings.MAX_REPLY_BYTES // 16)):
+            return TooMuch(f"{self.label} sent a reply of more than {most} values (XCHAIN_MAX_REPLY_MB)")
+        return None
+
     def _post(self, request: bytes, limit: int) -> tuple[int, bytearray]:
-        seconds = settings.RPC_TIMEOUT_SECONDS
-        deadline, body = time.monotonic() + seconds, bytearray()
+        seconds, body = settings.RPC_TIMEOUT_SECONDS, bytearray()
         try:
             with self._pool.urlopen(
                 "POST", self._target, request, self._headers, retries=False, redirect=False, preload_content=False,
@@ -93,8 +95,6 @@ class Endpoint:
                     body += chunk
                     if len(body) > limit:
                         raise TooMuch(f"{self.label} sent a reply past {limit / 2**20:g} MB (XCHAIN_MAX_REPLY_MB)")
-                    if time.monotonic() > deadline:
-                        raise TimeoutError
                 response.release_conn()
                 return response.status, body
         except (ReadTimeoutError, TimeoutError):
@@ -111,7 +111,9 @@ class Endpoint:
             raise Throttled(f"{self.label} answered HTTP {status}; set --rate-limit if it goes on")
         if status in (408, 413, 504):
             raise TooMuch(f"{self.label} answered HTTP {status}")
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        if crowded := self.too_many_values(body):
+            raise crowded
+        with suppress(ValueError, RecursionError):
             parsed = _REPLIES.decode(body)
             replies = parsed if isinstance(parsed, list) else [parsed]
             if any(len(reply.result) or isinstance(reply.error, dict) for reply in replies) and status not in (

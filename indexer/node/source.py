@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -140,12 +139,8 @@ class NodeSource(BlockSource):
         yield from self._receipts_one_by_one(bodies[done:], about)
 
     def _receipts_one_by_one(self, bodies: list[_Body], about: str) -> Iterator[Answer]:
-        hashes = [(tx.hash,) for body in bodies for tx in body.parsed.transactions]
-        answers = self.node.calls("eth_getTransactionReceipt", hashes, about)
-        for body in bodies:
-            own = list(islice(answers, len(body.parsed.transactions)))
-            errors = [answer for answer in own if isinstance(answer, NodeError)]
-            yield errors[0] if errors else msgspec.Raw(msgspec.json.encode(own))
+        hashes = [[(tx.hash,) for tx in body.parsed.transactions] for body in bodies]
+        return self.node.joined("eth_getTransactionReceipt", hashes, about)
 
 
 def _required(answer: Answer, if_null: str) -> msgspec.Raw:

@@ -1,17 +1,15 @@
 """Traces of stored blocks, by whichever method the node has."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple
 
-import msgspec
-
 from indexer.evm import traces
-from indexer.evm.errors import BlockError, NotReady
+from indexer.evm.errors import BlockError, Invalid, NotReady
 from indexer.evm.traces import Frame
 from indexer.node.client import Node
 from indexer.node.endpoint import Answer
 from indexer.node.errors import NodeError, RpcError
+from xchain.core import keys
 
 FLAT, TREE = "trace", "callTracer"
 
@@ -61,19 +59,11 @@ def fetch(node: Node, method: str, targets: Sequence[Target], about: str) -> Ite
 
 
 def _answers(node: Node, method: str, targets: Sequence[Target], about: str) -> Iterator[Answer]:
-    if method != "trace_transaction":
-        names = [f"0x{target.hash.hex()}" if method.endswith("Hash") else hex(target.number) for target in targets]
-        yield from node.calls(
-            method, [(name,) if method == "trace_block" else (name, _TRACER) for name in names], about
-        )
-        return
-    hashes = [(f"0x{hash.hex()}",) for target in targets for hash in target.transactions[: target.required]]
-    answers = node.calls(method, hashes, about)
-    for target in targets:
-        own = list(islice(answers, target.required))
-        lists = [inner for answer in own if isinstance(answer, msgspec.Raw) and (inner := bytes(answer)[1:-1].strip())]
-        errors = [answer for answer in own if isinstance(answer, NodeError)]
-        yield errors[0] if errors else msgspec.Raw(b"[" + b",".join(lists) + b"]")
+    if method == "trace_transaction":
+        hashes = [[(f"0x{hash.hex()}",) for hash in target.transactions[: target.required]] for target in targets]
+        return node.joined(method, hashes, about, flatten=True)
+    names = [f"0x{target.hash.hex()}" if method.endswith("Hash") else hex(target.number) for target in targets]
+    return node.calls(method, [(name,) if method == "trace_block" else (name, _TRACER) for name in names], about)
 
 
 def _read(method: str, target: Target, answer: Answer) -> list[list[Frame]]:
@@ -89,4 +79,6 @@ def _read(method: str, target: Target, answer: Answer) -> list[list[Frame]]:
         raise (NotReady if found else Gone)(
             f"{method} gives traces of {len(found)} of its {target.required} transactions"
         )
+    if sum(map(len, found)) > keys.MAX_POSITION:
+        raise Invalid(f"it has more than {keys.MAX_POSITION} frames")
     return found
