@@ -31,7 +31,7 @@ _OF_HOLDER, _OF_HOLDER_AND_ID = selector("balanceOf(address)"), selector("balanc
 
 
 @dataclass
-class Tally:
+class Findings:
     block: int
     checked: int = 0
     corrected: int = 0
@@ -39,15 +39,15 @@ class Tally:
     last: bytes = b""  # the account to go on after; empty at the end
 
 
-def reconcile(chain: Chain, source: NodeSource, token: bytes | None = None) -> Iterator[Tally]:
+def reconcile(chain: Chain, source: NodeSource, token: bytes | None = None) -> Iterator[Findings]:
     """All balances, or one token's, a batch at a time. Each batch is at the latest block that has balances."""
     after = b""
     while True:
         try:
-            yield (tally := check_batch(chain, source, after, token))
+            yield (findings := check_batch(chain, source, after, token))
         except store.Overtaken:
             continue
-        if not (after := tally.last):
+        if not (after := findings.last):
             break
     after = b""
     while True:
@@ -59,13 +59,13 @@ def reconcile(chain: Chain, source: NodeSource, token: bytes | None = None) -> I
 
 
 @dataclass
-class Round(Job[tuple[Tally, bytes]]):
+class Round(Job[tuple[Findings, bytes]]):
     account: bytes  # to go on after
     token: bytes
 
     kind = RECONCILIATION
 
-    def run(self, chain: Chain, source: NodeSource) -> tuple[Tally, bytes]:
+    def run(self, chain: Chain, source: NodeSource) -> tuple[Findings, bytes]:
         return check_batch(chain, source, self.account), read_tokens(chain, source, self.token)
 
 
@@ -86,33 +86,33 @@ class Rounds:
         after = chain.address_key(random.randbytes(16)) if self._account is None else self._account
         with suppress(store.Overtaken, Forked):
             try:
-                tally, self._token = crew.call(Round(after, self._token))
+                findings, self._token = crew.call(Round(after, self._token))
             except NoState as error:
                 log.warning("balances were not reconciled: %s", error)
                 return
-            self._account = tally.last
-            if tally.corrected:
-                log.info("%s: corrected %d balances at block %d", chain, tally.corrected, tally.block)
+            self._account = findings.last
+            if findings.corrected:
+                log.info("%s: corrected %d balances at block %d", chain, findings.corrected, findings.block)
 
 
-def check_batch(chain: Chain, source: NodeSource, after: bytes, token: bytes | None = None) -> Tally:
+def check_batch(chain: Chain, source: NodeSource, after: bytes, token: bytes | None = None) -> Findings:
     store.refresh(chain)
     if not (done := chain.indexed(Balances.name)):
         raise XchainError(f"{chain} has no balances yet; run backfill without --core-only first")
-    tally = Tally(done[0][-1])
+    findings = Findings(done[0][-1])
     holdings = Holding.objects.filter(
         pk__range=account_bounds(chain), pk__gt=after, **({"token": token} if token else {})
     )
     batch = list(holdings.exclude(Q(standard=ERC721, token_id__isnull=False)).order_by("pk")[:_BATCH])
-    tally.last = batch[-1].account if len(batch) == _BATCH else b""
-    answers = State(source, tally.block).views([(holding.token, _question(holding)) for holding in batch])
+    findings.last = batch[-1].account if len(batch) == _BATCH else b""
+    answers = State(source, findings.block).views([(holding.token, _question(holding)) for holding in batch])
     actual = {holding.account: n for holding, a in zip(batch, answers, strict=True) if (n := number_in(a)) is not None}
-    tally.checked, tally.unanswered = len(actual), len(batch) - len(actual)
+    findings.checked, findings.unanswered = len(actual), len(batch) - len(actual)
     if wrong := [holding for holding in batch if actual.get(holding.account, holding.balance) != holding.balance]:
-        confirm(chain, source, tally.block)
+        confirm(chain, source, findings.block)
         with Balances().committing(chain):
-            tally.corrected = _correct(chain, tally.block, wrong, actual)
-    return tally
+            findings.corrected = _correct(chain, findings.block, wrong, actual)
+    return findings
 
 
 def _question(holding: Holding) -> bytes:

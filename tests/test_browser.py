@@ -12,10 +12,10 @@ from indexer.models import Chain
 from tests.support.browser import PASSWORD, chromium, make_first_login, visiting
 from tests.support.forge import hexed
 from tests.support.ledger_model import Chain as Ledger
+from tests.support.ledger_sources import Sources, actions, changing
 from tests.support.processes import backfill, backfill_all, command, eventually
 from tests.support.replicas import Server
 from tests.support.web import signed_in, words
-from tests.test_sync_quorum import Sources, actions, changing
 
 HOSTILE = "<script>alert(1)</script><img src=//example.invalid/x>"
 

@@ -18,7 +18,7 @@ from tests.support.api import Api
 from tests.support.processes import XCHAIN, backfill, backfill_all, command, eventually
 from tests.support.relay import Relay
 from tests.support.replicas import QUICK, Proxy, Server, answers
-from tests.test_recorded_blocks import CHAINS, DO_NOT_RECOMPUTE
+from tests.support.shared import CHAINS, DO_NOT_RECOMPUTE
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from sync.models import Replication
 from tests.support import shared
 from tests.support.processes import ROOT, backfill, backfill_all, command
 from tests.support.replicas import Proxy, Server
-from tests.test_recorded_blocks import CHAINS, DO_NOT_RECOMPUTE
+from tests.support.shared import CHAINS, DO_NOT_RECOMPUTE
 from xchain.core.errors import XchainError
 
 SECTIONS = {

@@ -8,21 +8,7 @@ from django.core.management import CommandError
 from tests.support import shared
 from tests.support.api import Api
 from tests.support.processes import backfill, command
-
-CHAINS = {
-    "mainnet": (1, "ethereum"),
-    "arbitrum": (42161, "arbitrum"),
-    "base-goerli": (84531, "op-stack"),
-    "besu-clique": (4, "clique"),
-    "besu-ibft2": (2018, "ibft2"),
-    "bsc": (56, "ethereum"),
-    "cronos": (25, "ethereum"),
-    "optimism": (10, "op-stack"),
-    "polygon": (137, "polygon"),
-    "tempo": (4217, "ethereum"),
-    "testchain": (3503995874084926, "ethereum"),
-}
-DO_NOT_RECOMPUTE = {"mainnet-17173049", "mainnet-17173050", "cronos-11446765", "tempo-17708868"}
+from tests.support.shared import CHAINS, DO_NOT_RECOMPUTE
 
 
 def expected_transfers(name):

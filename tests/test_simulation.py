@@ -1,56 +1,18 @@
 """Real processes under seeded node faults, reorgs and kill -9. More seeds: SIMULATION_SEEDS=50 scripts/test -k simul"""
 
-import json
 import os
 import random
 import re
 import time
-from collections import Counter
 from contextlib import suppress
 
 import psutil
 import pytest
 
-from indexer.demo.node import Refusal
 from indexer.models import Block, Chain, Token
 from tests.support.databases import contents
+from tests.support.nodes import misbehave
 from tests.support.processes import XCHAIN, backfill_all, command, eventually
-
-
-def misbehave(node, dice):
-    slips = Counter()
-
-    def intercept(request):
-        fault = dice.randrange(60)
-        if fault == 0:
-            raise ConnectionError
-        if isinstance(request, list):
-            if len(request) > 20:
-                return 200, {"id": None, "error": {"code": -32005, "message": "batch too large"}}
-            if fault < 12:
-                answers = [node.answer(call) for call in request]
-                return 200, dice.sample(answers, len(answers) - fault % 2)
-        return {1: (429, b""), 2: (502, b"<html>"), 3: (200, json.dumps(node.answer(request)).encode()[:-9])}.get(fault)
-
-    def edit(method, params, result):
-        fault = dice.randrange(150)
-        if fault < 5 and method.startswith(("debug_", "eth_call")):
-            slips[question := repr((method, params))] += 1
-            if slips[question] > 1:
-                return result  # a trace or a call that keeps failing is rightly given up on
-        if fault == 0:
-            raise Refusal(-32603, "internal error")
-        if fault == 1 and method != "eth_chainId":
-            return None
-        if method.startswith("debug_") and result:
-            return {2: result[1:], 3: [{"error": "execution timeout"}, *result[1:]]}.get(fault, result)
-        if method == "eth_getBlockReceipts" and result:
-            return {2: [], 3: result[1:], 4: [receipt | {"logs": []} for receipt in result]}.get(fault, result)
-        if method == "eth_getBlockByNumber" and result and params[1]:
-            return {2: result | {"gasUsed": "0x7"}, 3: result | {"transactions": []}}.get(fault, result)
-        return result
-
-    node.intercept, node.edit = intercept, edit
 
 
 def assert_no_crash(process):

@@ -31,15 +31,7 @@ def access(database, node, stage, settings, monkeypatch):
     settings.SOURCIFY_URL = settings.FOURBYTE_URL = "http://127.0.0.1"
     settings.SEARCH_URL = opensearch.url() if stage.name == Search.name else ""
     monkeypatch.setattr(lookups, "_get", lambda base, path: {"results": []})
-    result = node.result
-
-    def with_a_proxy(method, params):
-        if method == "eth_getStorageAt":
-            is_proxy = params[0] == forge.hexed(SPLITTER) and params[1].startswith("0x3608")
-            return forge.word(forge.hexed(COIN) if is_proxy else 0)
-        return result(method, params)
-
-    node.result = with_a_proxy
+    forge.with_proxy(node, SPLITTER, COIN)
     backfill(node, "--workers", 1)
     (access,) = chains.connect([node.url], chains.Choices(), following=False)
     registry.add(access.chain, COIN, Abi(ABI, ""), "public", verified=False)

@@ -110,3 +110,17 @@ def block(transactions=(), *, parent=None, withdrawals=(), extra_data=b"", chain
         {"index": hex(n), "validatorIndex": hex(n), "address": ALICE, "amount": hex(n)} for n in withdrawals
     ]
     return {"block": made, "receipts": [receipt | {"blockHash": made["hash"]} for receipt in receipts]}
+
+
+def with_proxy(node, proxy, implementation):
+    """Has the node give that EIP-1967 slot."""
+    result = node.result
+
+    def with_storage(method, params):
+        if method == "eth_getStorageAt":
+            is_proxy = params[0] == hexed(proxy) and params[1].startswith("0x3608")
+            return word(hexed(implementation) if is_proxy else 0)
+        return result(method, params)
+
+    node.result = with_storage
+    return node

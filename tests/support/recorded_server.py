@@ -9,6 +9,8 @@ from aiohttp import web
 
 from tests.support import shared
 
+KINDS = ("indexer", "decoder")
+
 STAGES = ("0-empty", "1-height-12", "2-height-30", "3-rolled-back-to-26", "4-height-31")
 
 

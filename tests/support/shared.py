@@ -10,6 +10,21 @@ from tests.support.processes import ROOT
 
 SHARED = ROOT.parent / "shared"
 
+CHAINS = {
+    "mainnet": (1, "ethereum"),
+    "arbitrum": (42161, "arbitrum"),
+    "base-goerli": (84531, "op-stack"),
+    "besu-clique": (4, "clique"),
+    "besu-ibft2": (2018, "ibft2"),
+    "bsc": (56, "ethereum"),
+    "cronos": (25, "ethereum"),
+    "optimism": (10, "op-stack"),
+    "polygon": (137, "polygon"),
+    "tempo": (4217, "ethereum"),
+    "testchain": (3503995874084926, "ethereum"),
+}
+DO_NOT_RECOMPUTE = {"mainnet-17173049", "mainnet-17173050", "cronos-11446765", "tempo-17708868"}
+
 
 def path(relative):
     if not SHARED.is_dir():

@@ -35,9 +35,9 @@ class Command(commands.Command):
             reorgs.settle(chain, source)
             checked = corrected = unanswered = block = 0
             try:
-                for tally in reconcile(chain, source, options["token"]):
-                    checked, corrected = checked + tally.checked, corrected + tally.corrected
-                    unanswered, block = unanswered + tally.unanswered, tally.block
+                for findings in reconcile(chain, source, options["token"]):
+                    checked, corrected = checked + findings.checked, corrected + findings.corrected
+                    unanswered, block = unanswered + findings.unanswered, findings.block
             except NoState as error:
                 raise XchainError(f"{error}. Index up to the head first, or give an archive node by --rpc") from None
             outcome = f"{corrected} corrected; {unanswered} got no answer"
