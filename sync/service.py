@@ -12,7 +12,7 @@ from django.conf import settings
 from django.db import Error, connection
 
 from indexer.models import Chain
-from sync.client.follower import Follower, describe_halt
+from sync.client.follower import Follower
 from sync.errors import Unreachable
 from sync.evm.dataset import Index, stream_of
 from sync.hub import Entry, Hub
@@ -160,7 +160,7 @@ class Service:
                 except Unreachable as error:
                     log.warning("%s; keeping the streams that are known", error)
 
-        threading.Thread(target=discover, args=[self._hub], daemon=True).start()
+        threads.start(partial(discover, self._hub))
         try:
             yield
         except KeyboardInterrupt:
@@ -190,23 +190,6 @@ class Service:
             return poller.status(addresses=addresses) | totals
         with self.databases[stream].reading() as reading:
             return self.followers[stream].status() | reading.counts()
-
-    def summary(self) -> list[Json]:
-        """From memory, for other processes."""
-        served = {
-            stream: {"replica": False, "subscribers": len(poller.broadcast.subscribers)}
-            for stream, poller in self.pollers.items()
-        }
-        followed = {
-            stream: {
-                "replica": True,
-                "subscribers": 0,
-                "lag": follower.lag(follower.tip),
-                "halt": follower.halt and describe_halt(stream, follower.halt),
-            }
-            for stream, follower in self.followers.items()
-        }
-        return [{"stream": str(stream)} | row for stream, row in (served | followed).items()]
 
     def health(self) -> tuple[str, Json]:
         rows, well = [], True

@@ -125,7 +125,7 @@ def test_each_alert_has_its_threshold(database, node):
     worker("in its place", started=time.time())
     assert alerts() == set()
 
-    process("client", streams=[{"stream": "indexer/a/b", "replica": True, "subscribers": 0, "lag": 11, "halt": None}])
+    process("client", standing=json.dumps({"indexer/a/b": {"sources": [], "lag": 11, "halt": None}}))
     Process.objects.filter(name="leader").update(seen_at=F("seen_at") - timedelta(minutes=1))
     Chain.objects.update(halt="too deep")
     Chain.objects.get().parked.create(number=50, reason="bad root")

@@ -17,8 +17,8 @@ from django.conf import settings
 from django.db import connection
 
 from indexer import chains
-from sync import service
-from xchain.console import logins, standing
+from sync import service, standing
+from xchain.console import logins
 from xchain.core import presence, schema, workers
 from xchain.core.access import is_loopback
 from xchain.core.commands import whole_number
@@ -65,8 +65,10 @@ def watched(role: str) -> Iterator[None]:
     """Reports on this process meanwhile, and takes its turn at the alerts."""
 
     def details() -> dict[str, Any]:
-        streams = {"streams": service.current.summary(), "standing": standing.of_streams(service.current)}
-        return streams | {"broker": bool(settings.BROKER_URL) and role != "serve"}
+        return {
+            "standing": standing.of_streams(service.current),
+            "broker": bool(settings.BROKER_URL) and role != "serve",
+        }
 
     with presence.present(role, details), monitoring():
         yield
@@ -118,7 +120,7 @@ def _serve(listener: socket.socket) -> None:
             print(f"Serving on {_url(host, port)}/", flush=True)
             if welcome:
                 own = _url("localhost" if ipaddress.ip_address(host).is_unspecified else host, port)
-                print(f"Create the console's first login at {own}{welcome}", flush=True)
+                print(logins.invitation(own + welcome), flush=True)
 
         def _drain(self) -> None:
             if health.draining.is_set():  # asked twice

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 from django.db import Error
 from django.db.models import BooleanField, ExpressionWrapper, QuerySet
@@ -24,6 +24,7 @@ from indexer.jobs.lanes import Lanes
 from indexer.jobs.local import Crew, Finished
 from indexer.models import Claim
 from xchain.core import broker, database, installation, metrics, presence, spans, threads
+from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ _LOOK_SECONDS = 0.5  # between looks at the claims, when no notice comes
 _LANES_SECONDS = 1
 _RESEND_SECONDS = 2  # and twice as long each time
 _DEAF_SECONDS = 3  # idle workers that take no job for so long have lost the broker
+_LOSSES = 3  # of workers over one job
 
 _waiting: dict[str, threading.Event] = {}  # by claim
 
@@ -44,6 +46,11 @@ class _Sent:
     resend_after: float = _RESEND_SECONDS
 
     @property
+    def subject(self) -> tuple[str, int | None]:
+        """The same when the job is planned again, though it may then end at another block."""
+        return self.job.kind, self.job.span.start if self.job.span else None
+
+    @property
     def patience(self) -> float:
         return _HEAD_PATIENCE_SECONDS if self.job.kind == HEAD else claims.PATIENCE_SECONDS
 
@@ -53,6 +60,7 @@ class CeleryCrew(Crew):
         super().__init__(*args, **kwargs)
         self._sent: dict[uuid.UUID, _Sent] = {}
         self._news = threading.Event()
+        self._lost: Counter[tuple[str, int | None]] = Counter()
         self._surveyed: tuple[float, Lanes] | None = None
         _hear_of_results()
 
@@ -133,6 +141,7 @@ class CeleryCrew(Crew):
             worker, result, holds = states.get(id, ("gone", None, False))  # a crash of PostgreSQL empties the table
             if result is not None:
                 Claim.objects.filter(pk=id).delete()
+                del self._lost[sent.subject]
                 yield self._forget(id).job, partial(orders.read_result, sent.job, bytes(result))
             elif not worker:
                 self._press(id, sent)
@@ -140,9 +149,16 @@ class CeleryCrew(Crew):
                 Claim.objects.filter(pk=id).delete()
                 self._forget(id)
                 metrics.count("errors", chain=self._chain.chain_id, type="WorkerLost")
-                log.warning(
-                    "%s: a worker fell silent over a %s job, which is planned again", self._chain, sent.job.kind
-                )
+                self._lost[sent.subject] += 1
+                if self._lost[sent.subject] < _LOSSES:
+                    log.warning(
+                        "%s: a worker fell silent over %s, which is planned again", self._chain, _name(sent.job)
+                    )
+                else:
+                    yield sent.job, partial(self._give_up, sent.job)
+
+    def _give_up(self, job: Job[Any]) -> NoReturn:
+        raise XchainError(f"{self._chain}: workers keep dying over {_name(job)}; they may be short of memory")
 
     def _press(self, id: uuid.UUID, sent: _Sent) -> None:
         """Nobody has taken it yet, and its message may be lost."""
@@ -158,6 +174,10 @@ class CeleryCrew(Crew):
     def _forget(self, id: uuid.UUID) -> _Sent:
         del _waiting[str(id)]
         return self._sent.pop(id)
+
+
+def _name(job: Job[Any]) -> str:
+    return f"a {job.kind} job" + (f" for {spans.describe(job.span)}" if job.span else "")
 
 
 @cache

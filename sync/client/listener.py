@@ -12,6 +12,7 @@ from sync import documents
 from sync.client.peer import Peer
 from sync.errors import Refused
 from sync.records import Json, is_height
+from xchain.core.complaints import Complaint
 from xchain.core.http import tls_context
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ class Listener:
         from websockets.exceptions import WebSocketException
         from websockets.sync.client import connect
 
-        peer, said = self._peer, ""
+        peer = self._peer
+        complaint = Complaint(log, f"{peer.stream} has no subscription to {peer}")
         url = "ws" + peer.url.removeprefix("http") + peer.path("subscribe")
         while not stop.is_set():
             try:
@@ -43,14 +45,14 @@ class Listener:
                     ping_timeout=60,
                     close_timeout=1,
                 ) as self._socket:
-                    said = ""
+                    complaint.clear()
                     self._deliver({"type": "up"}, 0)
                     while not stop.is_set():
                         with suppress(TimeoutError):
                             self._take(self._socket.recv(1, decode=False))
             except (WebSocketException, OSError) as error:
-                if said != (said := peer.scrub(error)) and not stop.is_set():
-                    log.warning("%s: no subscription to %s: %s", peer.stream, peer, said)
+                if not stop.is_set():
+                    complaint.make(peer.scrub(error))
             self._socket = None
             self._deliver({"type": "down"}, 0)
             stop.wait(settings.SYNC.reconnect_seconds)

@@ -16,6 +16,7 @@ from isal import isal_zlib
 from sync import documents
 from sync.dataset import Streamed
 from sync.records import Document
+from xchain.core import threads
 from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class Download:
         self._room = threading.Semaphore(4)  # chunks ahead of the receiver
         self._wake: Callable[[], object] = lambda: None
         self._abandoned = False
-        threading.Thread(target=self._produce, args=(dataset, make), daemon=True).start()
+        threads.start(lambda: self._produce(dataset, make))
 
     def headers(self) -> dict[str, str] | None:
         """None if there is no such document."""

@@ -5,12 +5,14 @@ import threading
 import time
 
 from django.conf import settings
+from django.db import Error
 
 from sync.dataset import Dataset, Reading
 from sync.records import EXTENSION, Json, Mark, mark_fields
 from sync.server import transparency
 from sync.server.broadcast import Broadcast
 from sync.server.validators import Validators
+from xchain.core.complaints import Complaint
 from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
@@ -40,20 +42,18 @@ class Poller:
         self._news.set()
 
     def run(self, stop: threading.Event) -> None:
-        pause, said = 0.0, ""
+        pause, complaint = 0.0, Complaint(log, f"{self.stream} cannot be polled")
         while not stop.is_set():
             (stop if self.failures else self._news).wait(pause)
             self._news.clear()
             try:
                 pause = 0 if self.poll() else settings.SYNC.poll_seconds
-                if self.failures:
-                    log.info("%s: polling works again", self.stream)
-                self.failures, said = 0, ""
+                self.failures = 0
+                complaint.clear()
             except Exception as error:
                 self.failures, self._tended_at, self._logging = self.failures + 1, -float("inf"), False
                 pause = min(0.25 * 2 ** min(self.failures - 1, 8), _LONGEST_PAUSE)
-                if said != (said := str(error)):
-                    log.error("%s: %s", self.stream, error, exc_info=not isinstance(error, XchainError))
+                complaint.make(error, trace=not isinstance(error, XchainError | Error))
             self._polled_at = time.monotonic()
             self.has_polled.set()
             if time.monotonic() - self._status_at >= settings.SYNC.status_seconds:

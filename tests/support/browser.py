@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -40,7 +41,7 @@ def visiting(browser, url, **options):
 
 
 def make_first_login(page, process):
-    page.goto(process.says(r"first login at (\S+)")[1])
+    page.goto(Path(process.says(r"first login is in (.+)\n")[1]).read_text())
     page.get_by_label("Username").fill("ada")
     page.locator("#id_password1").fill(PASSWORD)
     page.locator("#id_password2").fill(PASSWORD)

@@ -10,10 +10,11 @@ from unfold.widgets import UnfoldAdminTextInputWidget
 from indexer import chains, stages
 from indexer.admin_forms import Styled
 from indexer.models import Block, Chain
+from sync import standing
 from sync.evm.dataset import stream_of
 from sync.records import Stream
 from xchain import operations
-from xchain.console import standing, work
+from xchain.console import work
 from xchain.console.tasks import Work
 from xchain.core import keys, presence
 from xchain.core.errors import XchainError

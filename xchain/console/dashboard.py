@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from indexer.models import Reorg
 from sync.evm.dataset import stream_of
 from sync.records import Json
-from xchain.console import halts, progress, standing
+from xchain.console import halts, progress
 from xchain.core import formats, metrics, spans
 from xchain.core.charts import Chart
 from xchain.monitoring import alerts
@@ -26,7 +26,7 @@ _ONE_SOURCE = ("warn", "One source could make up a whole consistent chain.")
 
 def context() -> Json:
     overview = Overview()
-    told, followed = standing.of_all(overview.live), any(p.role in ("run", "listen") for p in overview.live)
+    told, followed = dict(overview.streams), any(p.role in ("run", "listen") for p in overview.live)
     chains = [_chain(state, overview) for state in overview.chains]
     of_chains = [_of_chain(chain, told.pop(chain["stream"], {})) for chain in chains]
     others = [

@@ -21,9 +21,8 @@ class Condition(NamedTuple):
 def conditions(overview: Overview) -> list[Condition]:
     """Those that hold just now, the worst first."""
     found = [condition for chain in overview.chains for condition in _of_chain(overview, chain)]
-    for stream in overview.streams:
-        if stream["replica"]:
-            found += _of_progress(stream["stream"], stream)
+    for stream in overview.xchain_replicas:
+        found += _of_progress(stream["stream"], stream)
     for label in overview.dead_workers:
         found.append(Condition("worker_down", label, CRITICAL, f"the worker {label} has died, or hangs"))
     if overview.uses_broker and not overview.workers:

@@ -117,9 +117,8 @@ class Exposition(Collector):
         yield _family("replica_halted", "gauge", "1 while a replica is halted.", halts)
 
     def _processes(self) -> Iterator[Metric]:
-        overview, subscribers = self._overview, Counter[str]()
-        for stream in overview.streams:
-            subscribers[stream["stream"]] += stream["subscribers"]
+        overview = self._overview
+        subscribers = {name: told["subscriber_count"] for name, told in overview.streams.items()}
         depths = (({"queue": name}, depth) for name, depth in overview.queues.items())
         yield _family("queue_depth", "gauge", "Jobs that wait for a worker.", depths)
         live = len({process.label for process in overview.workers})

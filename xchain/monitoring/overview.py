@@ -4,6 +4,8 @@ from collections import Counter
 from typing import Any
 
 from indexer.jobs import claims, lanes
+from sync import standing
+from sync.client.reports import describe_halt
 from sync.evm import replication
 from sync.evm.dataset import stream_of
 from xchain.core import metrics, presence
@@ -23,6 +25,7 @@ class Overview:
             self.live, silent = list(presence.live().order_by("role", "label")), list(presence.silent())
             waiting = Counter(map(lanes.queue_of, claims.alive().filter(worker="").values_list("kind", flat=True)))
             self.counts = metrics.Reading()
+        self.streams = standing.of_all(self.live)
         self.queues = {name: waiting[name] for name in lanes.QUEUES}
         self.workers = [process for process in self.live if process.role == lanes.ROLE]
         self.dead_workers = sorted({p.label for p in silent if p.role == lanes.ROLE and not self._replaced(p)})
@@ -37,9 +40,12 @@ class Overview:
         )
 
     @property
-    def streams(self) -> list[Json]:
-        """What live processes say of the streams that they serve or replicate."""
-        return [stream for process in self.live for stream in process.details.get("streams", ())]
+    def xchain_replicas(self) -> list[Json]:
+        return [
+            {"stream": name, "lag": told["lag"], "halt": told["halt"] and describe_halt(name, told["halt"])}
+            for name, told in self.streams.items()
+            if "sources" in told
+        ]
 
     @property
     def replicas(self) -> list[Json]:
@@ -48,7 +54,7 @@ class Overview:
             for chain in self.chains
             if chain["replica"]
         ]
-        return [*of_chains, *(stream for stream in self.streams if stream["replica"])]
+        return [*of_chains, *self.xchain_replicas]
 
     def error_rate(self, chain_id: int) -> tuple[float, float]:
         """Of late: the failed share of node requests and jobs, and their number."""

@@ -8,7 +8,8 @@ from django.conf import settings
 
 from indexer.chains import BULK_TABLES
 from sync import streams
-from sync.client.follower import describe_halt
+from sync.client.reports import describe_halt
+from sync.errors import Unreachable
 from xchain.core import commands, indexes, schema, spans
 from xchain.monitoring import alerts
 from xchain.monitoring.overview import Overview
@@ -24,19 +25,23 @@ class Command(commands.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         streams.as_chain(options)
         schema.prepare()
+        try:
+            entries = streams.entries(options["stream"]) if settings.SYNC.enabled or options["stream"] else []
+        except Unreachable as error:
+            self._show([], as_json=options["json"], hub_error=str(error))
+            raise
+        self._show(list(map(streams.describe, entries)), as_json=options["json"])
+
+    def _show(self, rows: list[dict[str, Any]], *, as_json: bool, hub_error: str | None = None) -> None:
         overview, unbuilt = Overview(), [index.name for _, index in indexes.missing(BULK_TABLES)]
         chains, trouble = overview.chains, alerts.conditions(overview)
         processes = Counter((process.role, process.label) for process in overview.live)
-        rows = (
-            list(map(streams.describe, streams.entries(options["stream"])))
-            if settings.SYNC.enabled or options["stream"]
-            else []
-        )
-        if options["json"]:
+        if as_json:
             whole = {
                 "chains": chains,
                 "missing_indexes": unbuilt,
                 "streams": rows,
+                "hub_error": hub_error,
                 "processes": [{"role": role, "name": label, "count": n} for (role, label), n in processes.items()],
                 "queues": overview.queues,
                 "alerts": [alert._asdict() for alert in trouble],
@@ -47,7 +52,7 @@ class Command(commands.Command):
             self.stdout.write(f"stream {row['stream']} ({row['database']})")
             for label, text in _stream_lines(row):
                 self.stdout.write(f"  {label:<10} {text}")
-        if not (chains or rows):
+        if not (chains or rows or hub_error):
             self.stdout.write("This database has no chains. Start with: xchain run --rpc URL")
         for chain in chains:
             self.stdout.write(f"chain {chain['chain_id']} ({chain['profile']})")

@@ -1,11 +1,11 @@
-"""How each stream stands. The process that has it says so at every beat, and any server's dashboard shows it."""
+"""How each stream stands. The process that has it says so at every beat, for dashboards, metrics and alerts."""
 
 import heapq
 import json
 from collections.abc import Iterable
 
+from sync.client import reports
 from sync.client.follower import Follower
-from sync.client.panel import Panel
 from sync.records import Json
 from sync.server.poller import Poller
 from sync.service import Service
@@ -36,14 +36,13 @@ def _furthest_behind(subscribers: list[Json]) -> list[Json]:
 
 
 def _followed(follower: Follower) -> Json:
-    tip, panel = follower.tip, Panel(follower.stream, follower.sources)
-    return follower.health() | {
+    course = follower.course
+    position = reports.position(course, tip := course.tip)
+    return (follower.health() | position) | {
         "height": tip.height if tip else None,
-        "lag": follower.lag(tip),
-        "halt": follower.halt,
-        "trust": "quorum" if panel.quorum > 1 else "single-source",
-        "source_quorum": panel.quorum,
-        "sources": [source.describe() | {"dropped": source.evicted and "evicted"} for source in follower.sources],
+        "lag": position["lag_blocks"],
+        "halt": course.halt,
+        "sources": [source.describe() | {"dropped": source.evicted and "evicted"} for source in course.sources],
     }
 
 

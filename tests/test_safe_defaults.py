@@ -1,0 +1,88 @@
+"""What a default set-up must neither leak, nor do for ever."""
+
+import json
+import os
+import re
+import socket
+import stat
+from pathlib import Path
+
+import pytest
+import redis
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test import Client
+
+from tests.support import cluster, services
+from tests.support.ledger_model import Chain, Indexer
+from tests.support.network import fetch
+from tests.support.processes import XCHAIN, backfill, eventually
+from xchain.console import logins
+from xchain.core import installation
+
+
+def test_the_first_login_link_stays_out_of_logs(sqlite, spawn):
+    (sqlite.home / "first-login").write_text("left by an earlier start")
+    server = spawn(*XCHAIN, "serve", "--port=0", env=sqlite.env)
+    file = Path(server.says(r"first login is in (.+)\n")[1])
+    assert (file.parent, stat.S_IMODE(file.stat().st_mode)) == (sqlite.home, 0o600)
+    assert fetch(file.read_text().strip()).status == 200
+    assert "/welcome/" not in server.output
+
+
+def test_a_terminal_is_shown_the_link(monkeypatch):
+    with os.fdopen((ends := os.openpty())[0]), os.fdopen(ends[1], "w") as terminal, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", terminal)
+        assert logins.invitation("http://here/link/").endswith("first login at http://here/link/")
+
+
+@pytest.mark.parametrize("tls", [True, False])
+def test_a_login_made_over_tls_is_never_sent_without(sqlite, tls):
+    User.objects.create_user("ada", password="correct horse 9")
+    form = {"username": "ada", "password": "correct horse 9"}
+    cookies = Client(headers={"host": "localhost"}).post("/login", form, secure=tls).cookies
+    assert {name: bool(cookie["secure"]) for name, cookie in cookies.items()} == {"sessionid": tls, "csrftoken": tls}
+
+
+def test_status_shows_the_rest_while_the_hub_is_away(sqlite, node, spawn):
+    backfill(node, "--to", 3)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        env = sqlite.env | {"HUB_API_HOST": "127.0.0.1", "HUB_PORT": str(deaf.getsockname()[1])}
+        done = spawn(*XCHAIN, "status", "--json", env=env).finish()
+    shown = json.loads(re.search(r"(?ms)^\{.*^\}", done.output)[0])
+    assert (done.returncode, shown["chains"][0]["ranges"], shown["streams"]) == (1, [[0, 3]], [])
+    assert "did not answer" in shown["hub_error"]
+
+
+def test_a_replica_reaches_a_stuck_source_that_gave_it_its_rows(network):
+    chain = Chain(3, 5)
+    stuck, moving = indexers = [Indexer(network.database(), offset).show(chain) for offset in (0, 100)]
+    servers = [network.server(indexer.database, wait=False) for indexer in indexers]
+    network.replicate(replica := network.database(), *(server.ready() for server in servers))
+    stuck.show(chain.mine(2))
+    moving.show(chain.mine(3))
+    servers[0].reaches(7), servers[1].reaches(10)
+
+    client = network.client(replica, *servers, CLIENT_SOURCE_STALE_MS="300", HASH_CONFIRM_TIMEOUT="300")
+
+    client.reaches(7)
+    assert (client.status()["rows_from"], replica.halt()) == (servers[1].url, None)
+
+
+def test_a_job_that_kills_every_worker_ends_a_backfill(new_database, node, spawn):
+    env = new_database("postgresql").env | {"CELERY_BROKER_URL": (url := services.shared_redis())}
+    connection.cursor().execute("""
+        CREATE FUNCTION doom() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            NEW.worker := 'dead'; NEW.touched_at := now() - interval '1 minute'; RETURN NEW; END $$;
+        CREATE TRIGGER dooming BEFORE INSERT ON indexer_claim FOR EACH ROW WHEN (NEW.first = 0) EXECUTE FUNCTION doom();
+    """)
+    spawn(*XCHAIN, "worker", "--workers=1", env=env)
+    try:
+        eventually(cluster.slots)
+        done = spawn(*XCHAIN, "backfill", "--rpc", node.url, "--core-only", env=env).finish(30)
+    finally:
+        for key in (client := redis.from_url(url)).scan_iter(f"*{installation.name()}*"):
+            client.delete(key)
+    assert (done.returncode, done.output.count("planned again")) == (1, 2)
+    assert "workers keep dying over a history job for blocks 0-" in done.output
