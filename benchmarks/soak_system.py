@@ -23,10 +23,9 @@ from benchmarks import harness
 from indexer.demo.chain import DemoChain
 from tests.support import databases, ledger_model, mariadb, network, replicas
 from tests.support.api import Api
-from tests.support.nodes import ScriptedNode, free_port
+from tests.support.nodes import ScriptedNode, free_port, misbehave
 from tests.support.processes import XCHAIN, Process
 from tests.support.relay import Relay
-from tests.test_simulation import misbehave
 
 EVM, LEDGER = "evm/138/main", "indexer/bitcoin/regtest"
 # Timers are short, so that what a day would bring happens in minutes.
@@ -187,7 +186,6 @@ class System(ExitStack):
             "stalled links": self._stall,
             "kills": self._kill,
             "pauses": self._pause,
-            "killed workers": self._kill_worker,
             "ended sessions": lambda member, *_: member.sessions(end=True),
             "rollbacks": self._roll_back,
         }
@@ -195,6 +193,8 @@ class System(ExitStack):
         name, *choices = dice.choice(list(faults)), dice.choice(self.members), dice.choice(self.links)
         if (seconds := dice.uniform(-8, 8)) > 0:
             self.faults[name] += bool(faults[name](*choices, seconds))
+        if dice.random() < 0.5:  # there seldom is one
+            self.faults["killed workers"] += any(map(self._kill_worker, self.members))
         self.mend(time.monotonic())
 
     def _lasts(self, what: object, seconds: float, harm: Callable[[], object], mend: Callable[[], object]) -> bool:
@@ -218,7 +218,7 @@ class System(ExitStack):
         send = member.process.send_signal
         return self._lasts(member, seconds, lambda: send(signal.SIGSTOP), lambda: send(signal.SIGCONT))
 
-    def _kill_worker(self, member: Member, *_: object) -> bool:
+    def _kill_worker(self, member: Member) -> bool:
         with suppress(psutil.Error):
             for child in psutil.Process(member.process.pid).children():
                 for worker in child.children():

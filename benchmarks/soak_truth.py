@@ -9,8 +9,8 @@ from benchmarks.soak_system import Member, System
 from indexer.demo.world import COIN, ITEMS, NFT
 from tests.support import databases, mariadb
 from tests.support.api import Api
+from tests.support.ledger_watcher import Watcher
 from tests.support.processes import backfill_all
-from tests.test_sync_quorum import Watcher
 
 
 class _Listed(Api):

@@ -17,7 +17,7 @@ from xchain.core import metrics, presence, threads
 from xchain.core.complaints import Complaint
 from xchain.core.database import writing
 from xchain.core.errors import XchainError
-from xchain.core.http import basic_auth, tls_context
+from xchain.core.http import basic_auth, pool
 from xchain.core.leases import Leases
 from xchain.core.models import Alert, Process
 from xchain.core.redaction import redact, scrub
@@ -96,8 +96,8 @@ def _deliver(url: str) -> None:
     body = {"alerts": [dict(row, since=row["since"].isoformat(timespec="seconds")) for row in rows]}
     headers = urllib3.make_headers(user_agent="xchain", basic_auth=basic_auth(url), basic_auth_encoding="utf-8")
     try:
-        with urllib3.PoolManager(ssl_context=tls_context(), timeout=urllib3.Timeout(total=3), retries=False) as pool:
-            status = pool.request("POST", url, json=body, headers=headers, preload_content=False).status
+        with pool(timeout=urllib3.Timeout(total=3), retries=False) as http:
+            status = http.request("POST", url, json=body, headers=headers, preload_content=False).status
     except urllib3.exceptions.HTTPError as error:
         raise XchainError(f"cannot reach the webhook {redact(url)}: {scrub(error, url)}") from None
     if not 200 <= status < 300:
