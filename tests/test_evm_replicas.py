@@ -19,6 +19,7 @@ from tests.support.processes import XCHAIN, backfill, backfill_all, command, eve
 from tests.support.relay import Relay
 from tests.support.replicas import QUICK, Proxy, Server, answers
 from tests.support.shared import CHAINS, DO_NOT_RECOMPUTE
+from xchain.console import halts
 
 
 @pytest.fixture
@@ -179,7 +180,7 @@ def test_an_interrupted_bootstrap_goes_on_where_it_stopped(new_node, serve, new_
 @pytest.mark.parametrize("way", ["anchor", "pin", "majority"])
 @pytest.mark.parametrize("alone", [True, False])
 def test_a_forged_chain_is_never_visible(node, new_node, serve, new_database, api, way, alone):
-    liar = serve(forked(new_node, 60))
+    liar = serve(forged := forked(new_node, 60))
     honest = [] if alone else [serve(node) for _ in range(1 + (way == "majority"))]
     if way == "majority" and alone:
         honest = [serve(node)]  # one against one
@@ -196,6 +197,9 @@ def test_a_forged_chain_is_never_visible(node, new_node, serve, new_database, ap
         with pytest.raises(CommandError, match="halt clear --stream evm/138/main"):
             command("replicate")
         assert api.fetch("/health")[0] == 503
+        [(subject, sides)] = halts.of_chain(Chain.objects.get().halt).differences  # the console reads its wording
+        number = int(subject.removeprefix("Block "))
+        assert [side.same + side.different for side in sides] == [own.hashes()[number] for own in (forged, node)]
         assert "cleared the halt" in command("halt", "clear", "--stream", "evm/138/main")
     else:
         replicate(liar, *honest, options=options)

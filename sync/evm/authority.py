@@ -129,7 +129,7 @@ class Authority:
                 if theirs == pin:
                     self._pin_checked.add(source)
                 elif theirs:
-                    self.drop(source, f"its block {top} is 0x{theirs.hex()}, not the trusted one")
+                    self.drop(source, _contradiction(top, theirs, pin))
 
     def prepare(self, lowest: int) -> None:
         """Walks down from the pinned block once, so that workers need not each do it."""
@@ -172,7 +172,7 @@ class Authority:
         }
         if real:
             for source in [source for source in votes if votes[source] != real]:
-                cause = f"its block {number} is 0x{votes[source].hex()}, and the real one is 0x{real.hex()}"
+                cause = _contradiction(number, votes[source], real)
                 self.drop(source, cause) if source in final else replication.dispute(self.chain, source.url, cause)
         elif not self._anchor and final == set(self.active):
             hashes = ", ".join(f"{source} has 0x{theirs.hex()}" for source, theirs in votes.items())
@@ -200,3 +200,7 @@ class Authority:
             return self.head()
         agree = "the anchor confirms no source's tip" if self._anchor else "no majority of the sources agrees on a tip"
         raise self.undecided(agree if tips else "its sources have no blocks")
+
+
+def _contradiction(number: int | None, theirs: bytes, real: bytes) -> str:
+    return f"its block {number} is 0x{theirs.hex()}, and the real one is 0x{real.hex()}"
