@@ -1,7 +1,9 @@
 """Reads and checks the environment variables."""
 
+import io
 import math
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -13,23 +15,49 @@ import environ
 import platformdirs
 from django.core.exceptions import ImproperlyConfigured
 
+_FILE_BYTES = 2**20
+_SETS_HUB = re.compile(rb"(?:\A|[\r\n])[^#\r\n]{0,20}HUB_API_HOST")
+
 
 def read_file() -> None:
     """The working directory's `.env`, for a sync service alone: any other `.env` is some other program's."""
     if text("XCHAIN_DEMO_HOME") or not Path(".env").is_file():
         return
-    from dotenv import dotenv_values
-
     try:
-        values = dotenv_values(".env", encoding="utf-8-sig", interpolate=False)
-    except (OSError, ValueError) as error:
-        if not text("HUB_API_HOST"):
-            return
-        raise ImproperlyConfigured(f"cannot read .env, which must be UTF-8 text: {type(error).__name__}") from None
-    if text("HUB_API_HOST") or values.get("HUB_API_HOST"):
-        os.environ.update(
-            {name: value for name, value in values.items() if value is not None and name not in os.environ}
-        )
+        with Path(".env").open("rb") as file:
+            content = file.read(_FILE_BYTES + 1)
+    except OSError as error:
+        if text("HUB_API_HOST"):
+            raise ImproperlyConfigured(f"cannot read .env: {error.strerror}") from None
+        return
+    # Told from the bytes, so that a file of ours that cannot be read is an error. UTF-16 has NULs between them.
+    if text("HUB_API_HOST") or _SETS_HUB.search(content.replace(b"\0", b"")):
+        values = _variables(content)
+        if text("HUB_API_HOST") or values.get("HUB_API_HOST"):
+            for name in values.keys() - os.environ.keys():
+                try:
+                    os.environ[name] = values[name]
+                except (ValueError, OSError) as error:
+                    raise ImproperlyConfigured(f"cannot set {name!a} from .env: {type(error).__name__}") from None
+
+
+def _variables(content: bytes) -> dict[str, str]:
+    """No message quotes the file, which holds passwords."""
+    from dotenv.parser import parse_stream
+
+    if len(content) > _FILE_BYTES:
+        raise ImproperlyConfigured(f".env is larger than {_FILE_BYTES >> 20} MiB")
+    try:
+        lines = list(parse_stream(io.StringIO(content.decode("utf-8-sig"), newline=None)))
+    except UnicodeDecodeError as error:
+        number = content.count(b"\n", 0, error.start) + 1
+        raise ImproperlyConfigured(f".env must be UTF-8 text, and its line {number} is not") from None
+    for line in lines:
+        if line.error or (line.key and line.value is None):
+            written = line.original.string
+            number = line.original.line + written[: -len(written.lstrip())].count("\n")
+            raise ImproperlyConfigured(f"line {number} of .env is not of the form NAME=value, or has a stray quote")
+    return {line.key: line.value or "" for line in lines if line.key}
 
 
 def text(name: str) -> str:

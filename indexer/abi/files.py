@@ -2,17 +2,21 @@
 
 import json
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TextIO
 
 from indexer.abi.types import BadAbi, Fragment, from_json, from_text
+from xchain.core import shapes
 from xchain.core.errors import one_line
 
 MAX_FILE_BYTES = 32 * 2**20  # Truffle's artifacts carry whole syntax trees
+MAX_FILE_VALUES = 2**22
 MAX_ABI_BYTES = 2 * 2**20
 MAX_SIGNATURE = 2000  # characters
+MAX_LINE = 2 * MAX_SIGNATURE
 
 _SELECTOR = re.compile(r"(?<![\w$])(?:0[xX]([0-9a-fA-F]+)|([0-9a-fA-F]{64}|[0-9a-fA-F]{8}))(?![\w$(])")
-_SIGNATURE = re.compile(r"(?<![\w$])(?:(?:function|event|error)\s+)?[\w$]+\s*\(.*\)")
+_SIGNATURE = re.compile(r"(?<![\w$])(?:(?i:function|event|error)\s+)?[\w$]+\s*\(.*\)")
 
 
 class Abi(NamedTuple):
@@ -26,6 +30,8 @@ def read_abi(content: bytes) -> Abi:
         raise BadAbi(f"the file is larger than {MAX_FILE_BYTES >> 20} MB")
     if not content.strip():
         raise BadAbi("the file is empty")
+    if shapes.has_more_values(content, MAX_FILE_VALUES):
+        raise BadAbi(f"the file has more than {MAX_FILE_VALUES} values")
     try:
         return abi_in(json.loads(content))
     except json.JSONDecodeError as error:
@@ -51,6 +57,15 @@ def abi_in(document: Any) -> Abi:
         raise BadAbi(f"the ABI is larger than {MAX_ABI_BYTES >> 20} MB")
     if not fragments_of(document):
         raise BadAbi("the ABI has no function, event or error")
+    try:
+        shapes.check_servable(document)
+    except ValueError as error:
+        raise BadAbi(f"not an ABI: {error}") from None
+    for position, entry in enumerate(document, 1):
+        if entry.get("type") == "event":
+            flags = [entry.get("anonymous"), *(parameter.get("indexed") for parameter in entry.get("inputs") or ())]
+            if not all(isinstance(flag, bool | None) for flag in flags):
+                raise BadAbi(f'entry {position} of the ABI: "indexed" and "anonymous" must be true or false, unquoted')
     return Abi(document, one_line(name, 200) if isinstance(name, str) else "")
 
 
@@ -76,12 +91,20 @@ def read_signature(text: str, selector: str | None = None) -> Fragment:
     return fragment
 
 
+def lines_of(file: TextIO) -> Iterator[str]:
+    """Of one that is too long, only enough to refuse it."""
+    while line := (rest := file.readline(MAX_LINE + 1)):
+        yield line
+        while rest and not rest.endswith("\n"):
+            rest = file.readline(2**16)
+
+
 def read_signature_line(line: str) -> Fragment | None:
     """A signature with or without its selector, in any order and with any separator. None for a line of neither."""
     if line.lstrip().startswith("#"):
         return None
-    if len(line) > 2 * MAX_SIGNATURE:
-        raise BadAbi(f"the line is longer than {2 * MAX_SIGNATURE} characters")
+    if len(line) > MAX_LINE:
+        raise BadAbi(f"the line is longer than {MAX_LINE} characters")
     signature = _SIGNATURE.search(line)
     rest = line.replace(signature[0], " ") if signature else line
     # Digits alone may be a row's id or a date, so a selector with 0x is preferred.

@@ -134,8 +134,8 @@ def from_text(text: str, kind: str = "function") -> Fragment:
     """From `transfer(address,uint256)`, or as in Solidity: `event Transfer(address indexed from, ...)`."""
     tokens = _TOKEN.findall(text)[::-1]
     try:
-        if tokens[-1] in ("function", "event", "error") and tokens[-2] != "(":
-            kind = tokens.pop()
+        if tokens[-1].lower() in ("function", "event", "error") and tokens[-2] != "(":
+            kind = tokens.pop().lower()
         name = tokens.pop()
         if tokens.pop() != "(":
             raise IndexError
@@ -144,6 +144,8 @@ def from_text(text: str, kind: str = "function") -> Fragment:
             raise IndexError
     except IndexError:
         raise BadAbi(f"{one_line(text, 80)!r} is not of the form name(type,type)") from None
+    if "(" in text.partition(";")[2]:
+        raise BadAbi(f"{one_line(text, 80)!r} holds more than one signature")
     kind = "event" if any(entry["indexed"] for entry in inputs) else kind
     fragment = from_json({"type": kind, "name": name, "inputs": inputs})
     assert fragment

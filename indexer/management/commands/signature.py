@@ -31,8 +31,8 @@ class Command(commands.Command):
             self.stdout.write(f"0x{fragment.selector.hex()} {fragment.declaration}")
             return
         try:
-            with Path(options["what"]).open(encoding="utf-8-sig") as lines:
-                good, bad = self._import(lines)
+            with Path(options["what"]).open(encoding="utf-8-sig") as file:
+                good, bad = self._import(files.lines_of(file))
         except (OSError, UnicodeDecodeError) as error:
             raise XchainError(f"{options['what']}: {getattr(error, 'strerror', 'not UTF-8 text')}") from None
         self.stdout.write(f"{good} signatures imported")
