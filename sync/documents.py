@@ -11,12 +11,15 @@ import msgspec
 
 from sync.errors import Refused
 from sync.records import Document, Json, Part
+from xchain.core import shapes
 from xchain.core.errors import one_line
 
 MAX_ROW_BYTES = 64 * 2**20
 PIECE_BYTES = 2**19
-_MAX_NAME_BYTES = 2**16  # of a key, a field's value or a run of spaces
-_MAX_FIELDS = 10_000
+MAX_VALUES = 2**22  # in an event, or in a reply that is not streamed
+_MAX_ROW_TOKENS = 2**20  # strings, brackets and commas
+_MAX_SPACES = 2**16
+_MAX_FIELD_BYTES = 2**16  # of all that is not rows: the fields, and the names of the tables
 _SECTIONS = ("tables", "updated_rows", "edited_rows")
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|["{}\[\],]', re.DOTALL)  # a lone quote starts an unfinished string
@@ -56,16 +59,23 @@ def to_part(section: str, table: str, objects: Any) -> Part:
         rows = list(map(itemgetter(*columns), objects))
         if set(map(len, objects)) == {len(columns)}:
             return Part(section, table, columns, rows if len(columns) > 1 else [(value,) for value in rows])
-    except (AttributeError, KeyError, TypeError):
+    except (AttributeError, LookupError, TypeError):
         pass
     raise Refused(f"the rows of {one_line(table, 64)} are not a list of objects with the same keys")
 
 
 def decode(data: bytes | str, what: str) -> Any:
+    data = data.encode() if isinstance(data, str) else data
+    if shapes.has_more_values(data, MAX_VALUES):
+        raise Refused(f"{what} has more than {MAX_VALUES} values")
     try:
-        return msgspec.json.decode(data)
+        value = msgspec.json.decode(data)
+        # Rows are seldom nested at all, and counting is much quicker than looking.
+        if isinstance(value, dict | list) and data.count(b"{") + data.count(b"[") > len(value) + 1:
+            shapes.check_depth(value.values() if isinstance(value, dict) else value)
     except (ValueError, RecursionError) as error:
         raise Refused(f"{what} is not valid JSON: {one_line(error)}") from None
+    return value
 
 
 def read(fetch: Callable[[int], bytes]) -> Document:
@@ -79,6 +89,7 @@ def read(fetch: Callable[[int], bytes]) -> Document:
 class _Reader:
     def __init__(self, fetch: Callable[[int], bytes]) -> None:
         self._fetch, self._buffer, self._at = fetch, b"", 0
+        self._field_bytes = 0
         self.fields: Json = {}
 
     def document(self) -> Iterator[Part | None]:
@@ -102,7 +113,7 @@ class _Reader:
             if seen:
                 self._expect(b",")
             key = self._value(b"")
-            if not isinstance(key, str) or key in seen or len(seen) > _MAX_FIELDS:
+            if not isinstance(key, str) or key in seen:
                 raise Refused(f"the reply has a bad or repeated key, {one_line(key, 64)}")
             seen.add(key)
             self._expect(b":")
@@ -145,17 +156,23 @@ class _Reader:
     def _value(self, closers: bytes) -> Any:
         """Up to one of `closers`; without any, one string."""
         self._peek()
-        while not (end := self._scan(closers)):
-            if len(self._buffer) - self._at > _MAX_NAME_BYTES:
-                raise Refused(f"the reply has a field of more than {_MAX_NAME_BYTES >> 10} KiB")
+        room = _MAX_FIELD_BYTES - self._field_bytes
+        while not (end := self._scan(closers)) and len(self._buffer) - self._at <= room:
             self._fill()
+        if not end or end - self._at > room:
+            raise Refused(f"the reply has more than {_MAX_FIELD_BYTES >> 10} KiB of fields and table names")
+        self._field_bytes += end - self._at
         value, self._at = decode(self._buffer[self._at : end], "the reply"), end
         return value
 
     def _scan(self, closers: bytes, *, last_comma: bool = False) -> int:
         """Where the values that start here end; 0 if the buffer ends first."""
         depth = comma = 0
-        for token in _TOKEN.finditer(self._buffer, self._at):
+        for count, token in enumerate(_TOKEN.finditer(self._buffer, self._at)):
+            if count > _MAX_ROW_TOKENS:
+                if comma and last_comma:
+                    break
+                raise Refused(f"the reply has a row of more than {_MAX_ROW_TOKENS} strings, brackets and commas")
             start, end = token.span()
             kind = self._buffer[start]
             if not closers and (end - start > 1 or kind != ord('"')):
@@ -178,7 +195,7 @@ class _Reader:
 
     def _peek(self, *, required: bool = True) -> bytes:
         while (end := _SPACE.match(self._buffer, self._at).end()) == len(self._buffer):  # type: ignore[union-attr]
-            if end - self._at > _MAX_NAME_BYTES:
+            if end - self._at > _MAX_SPACES:
                 raise Refused("the reply expands to a long run of spaces")
             if not self._fill(required=required):
                 return b""

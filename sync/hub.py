@@ -14,8 +14,8 @@ from django.conf import settings
 from settings.sync import Login
 from sync.errors import Unreachable
 from sync.records import DB_TYPES, Stream
+from xchain.core import http
 from xchain.core.errors import XchainError, one_line
-from xchain.core.http import tls_context
 from xchain.core.redaction import redact, scrub
 
 log = logging.getLogger(__name__)
@@ -34,8 +34,7 @@ class Entry:
 class Hub:
     def __init__(self) -> None:
         self._urls = list(settings.SYNC.hubs)
-        secure = any(url.startswith("https") for url in self._urls)
-        self._http = urllib3.PoolManager(retries=False, ssl_context=tls_context() if secure else None)
+        self._http = http.pool(retries=False)
         self.fetched_at: float | None = None
 
     def wait(self, stop: threading.Event) -> list[Entry]:

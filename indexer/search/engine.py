@@ -13,7 +13,7 @@ from django.conf import settings
 from indexer.search.documents import KINDS, LAYOUT, Document
 from xchain.core import retry
 from xchain.core.errors import XchainError
-from xchain.core.http import basic_auth, tls_context
+from xchain.core.http import basic_auth, pool
 from xchain.core.redaction import redact, scrub
 
 _BULK_BYTES = 2 * 2**20
@@ -129,7 +129,7 @@ def _bulks(documents: Iterable[tuple[str, Document | None]]) -> Iterator[bytes]:
 
 @cache
 def _pool() -> urllib3.PoolManager:
-    return urllib3.PoolManager(maxsize=8, ssl_context=tls_context())
+    return pool(maxsize=8)
 
 
 def _request(

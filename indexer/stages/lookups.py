@@ -20,11 +20,11 @@ from indexer.models import Block, Chain, Contract, ContractAbi, Log, Lookup, Tra
 from indexer.node.source import NodeSource
 from indexer.stages.base import Stage
 from indexer.stages.contracts import Contracts, active_addresses
-from xchain.core import bulk
+from xchain.core import bulk, shapes
 from xchain.core.database import writing
 from xchain.core.errors import XchainError
 from xchain.core.fields import Slice
-from xchain.core.http import tls_context
+from xchain.core.http import pool
 from xchain.core.redaction import redact, scrub
 
 _JOB_SECONDS = 2
@@ -119,7 +119,7 @@ def _text_signatures(path: str) -> Iterable[str]:
 
 @cache
 def _pool() -> urllib3.PoolManager:
-    return urllib3.PoolManager(headers={"user-agent": "xchain"}, timeout=20, ssl_context=tls_context())
+    return pool(headers={"user-agent": "xchain"}, timeout=20)
 
 
 def _get(base: str, path: str) -> Any:
@@ -133,6 +133,8 @@ def _get(base: str, path: str) -> Any:
             body = reply.read(files.MAX_FILE_BYTES)
         if reply.status not in (200, 400, 404):  # Sourcify answers 400 for a chain that it does not cover
             raise ValueError(f"HTTP {reply.status}")
+        if shapes.has_more_values(body, files.MAX_FILE_VALUES):
+            raise ValueError(f"its reply has more than {files.MAX_FILE_VALUES} values")
         document = json.loads(body)
     except (urllib3.exceptions.HTTPError, ValueError, RecursionError) as error:
         cause = getattr(error, "reason", None) or error

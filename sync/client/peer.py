@@ -13,8 +13,8 @@ from django.conf import settings
 from sync import documents
 from sync.errors import Divergence, Refused, Unreachable
 from sync.records import Document, Json, Part, Stream
+from xchain.core import http
 from xchain.core.errors import one_line
-from xchain.core.http import basic_auth, tls_context
 from xchain.core.redaction import redact, scrub
 
 _JSON_BYTES = 64 * 2**20
@@ -30,10 +30,9 @@ class Peer:
         self.headers = {"user-agent": "xchain"}
         if key := settings.SYNC.upstream_key:
             self.headers["authorization"] = f"Bearer {key}"
-        elif login := basic_auth(url):
+        elif login := http.basic_auth(url):
             self.headers |= urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8")
-        tls = tls_context() if parts.scheme == "https" else None
-        self._http = urllib3.PoolManager(retries=False, maxsize=2, ssl_context=tls)
+        self._http = http.pool(retries=False, maxsize=2)
 
     def __str__(self) -> str:
         return self.label
@@ -126,6 +125,7 @@ class _Body:
         return data
 
     def fetch(self, size: int) -> bytes:
+        http.renew(self._reply)
         try:
             data: bytes = self._file.read(size)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:

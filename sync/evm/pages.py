@@ -31,9 +31,9 @@ from xchain.core import bulk, keys, spans
 from xchain.core.fields import json_text, sqlite_uint256
 
 _PAGE_BYTES = 4 * 2**20  # it ends with the step that passes this
-_PAGE_BLOCKS = 5000
+_CUT_BYTES = 16 * 2**20  # or within a step, with the block that passes this, to stay within what clients take
 _STEP_BLOCKS, _STEP_TRANSACTIONS = 250, 1000
-_NOTES, _ABIS = 5000, 20
+_NOTES, _ABIS = wire.MAX_PAGE_ROWS, 20
 
 Reader = Callable[[Chain, range], Iterator[Any]]
 
@@ -110,9 +110,12 @@ def page(chain: Chain, part: str, first: int, last: int) -> wire.Page | None:
     if not (held := spans.intersect(chain.indexed(stage), [range(first, min(last, keys.MAX_BLOCK) + 1)])):
         return None
     rows, size = list[msgspec.Raw](), 0
-    for step in _steps(chain, held[0][:_PAGE_BLOCKS], by_transactions=part != "headers"):
-        rows += (added := [msgspec.Raw(wire.encode(row)) for row in read(chain, step)])
-        if (size := size + sum(map(len, added))) >= _PAGE_BYTES:
+    for step in _steps(chain, held[0][: wire.MAX_PAGE_ROWS], by_transactions=part != "headers"):
+        for row in read(chain, step):
+            rows.append(msgspec.Raw(wire.encode(row)))
+            if (size := size + len(rows[-1])) >= _CUT_BYTES:
+                break
+        if size >= _PAGE_BYTES:
             break
     end = held[0].start + len(rows)
     following = next((span.start for span in spans.without(held, [range(end)])), None)

@@ -3,24 +3,27 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 import zstandard
 from msgspec import Meta
 
+from indexer.abi import files
 from indexer.evm import traces
 from indexer.evm.records import Block, Header, Log, Transaction, Withdrawal
 from indexer.evm.traces import Frame
 from sync.errors import Refused
-from xchain.core import keys
+from xchain.core import keys, shapes
 from xchain.core.errors import one_line
 
 VERSION = 1
 MAX_PAGE_BYTES = 256 * 2**20  # after decompression
+MAX_PAGE_ROWS = 5000
+MAX_RECORDS = 2**20  # transactions, logs, withdrawals, frames and values of `extra` in a page
+_UNCOUNTED_BYTES = 8 * 2**20  # a page this small has too few to matter
 
 
 Address = Annotated[bytes, Meta(min_length=20, max_length=20)]
@@ -54,19 +57,22 @@ LogRow = tuple[Small, Small, Address, bytes, H, H, H, H]
 WithdrawalRow = tuple[Uint, Uint, Address, Uint]
 BlockRow = tuple[Small, HeaderRow, list[TransactionRow], list[LogRow], list[WithdrawalRow]]
 FrameRow = tuple[
-    Small, Annotated[int, Meta(ge=0, lt=len(traces.KINDS))], A, A, Scalar | None, Small | None, Small | None,
-    bytes, bytes, Text | None, bool,
+    Annotated[int, Meta(ge=0, le=traces.MAX_DEPTH)], Annotated[int, Meta(ge=0, lt=len(traces.KINDS))], A, A,
+    Scalar | None, Small | None, Small | None, bytes, bytes, Text | None, bool,
 ]
-TracesRow: TypeAlias = list[list[FrameRow]] | None
+TracesRow: TypeAlias = list[Annotated[list[FrameRow], Meta(min_length=1)]] | None
 
 TokenRow = tuple[Address, Number | None, _Standard | None, bool, bool, Text | None, Text | None, _Byte | None, U]
 ContractRow = tuple[Address, Number | None, bool]
 LinkRow = tuple[Address, Address, Literal["eip1167", "eip1967", "beacon"], Number]
 AbiRow = tuple[
-    Address, Annotated[int, Meta(ge=1, lt=2**31)], Text, Literal["verification", "sourcify", "public"], bool, str,
-    Annotated[int, Meta(ge=0, lt=2**33)],
+    Address, Annotated[int, Meta(ge=1, lt=2**31)], Text, Literal["verification", "sourcify", "public"], bool,
+    Annotated[str, Meta(max_length=files.MAX_ABI_BYTES)], Annotated[int, Meta(ge=0, lt=2**33)],
 ]
-SignatureRow = tuple[Literal[4, 32], str, Annotated[str, Meta(pattern=r"^[\w -]{0,16}\Z")]]
+SignatureRow = tuple[
+    Literal[4, 32], Annotated[str, Meta(max_length=files.MAX_SIGNATURE)],
+    Annotated[str, Meta(pattern=r"^[\w -]{0,16}\Z")],
+]
 CorrectionRow = tuple[Number, _Standard, Address, U, Address, Uint]
 # fmt: on
 
@@ -79,7 +85,7 @@ class Page(msgspec.Struct):
     first: int | None
     next: int | str | None  # where the next page starts
     top: Hash | None  # the hash of the last block that it is about
-    rows: list[msgspec.Raw]
+    rows: Annotated[list[msgspec.Raw], Meta(max_length=MAX_PAGE_ROWS)]
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -104,7 +110,27 @@ def unpack(data: bytes, chain_id: int) -> Page:
     page: Page = read(plain, Page)
     if page.chain_id != str(chain_id):
         raise Refused(f"its page is of chain {one_line(page.chain_id, 80)}")
+    if len(plain) > _UNCOUNTED_BYTES and page.first is not None:  # notes hold no lists
+        counts = accumulate(count for row in page.rows for count in _counts(row, 0))
+        if any(count > MAX_RECORDS for count in counts):
+            raise Refused(f"its page has more than {MAX_RECORDS} records")
     return page
+
+
+_Members = Annotated[list[msgspec.Raw], Meta(max_length=MAX_RECORDS)]
+# The bytes with which MessagePack starts each.
+_ARRAY, _TEXT = {*range(0x90, 0xA0), 0xDC, 0xDD}, {*range(0xA0, 0xC0), 0xD9, 0xDA, 0xDB}
+
+
+def _counts(raw: msgspec.Raw, depth: int) -> Iterator[int]:
+    """Without building the records, which can take twenty times their size. They lie two arrays down in a row."""
+    if (kind := memoryview(raw)[0]) in _TEXT:
+        yield sum(map(read(raw, str).count, ",[{"))
+    elif kind in _ARRAY and depth <= 2:
+        value = read(raw, _Members)
+        yield len(value) if depth < 2 else 0
+        for member in value if depth < 2 else value[-1:]:  # `extra` comes last
+            yield from _counts(member, depth + 1)
 
 
 class _Versioned(msgspec.Struct):
@@ -142,12 +168,13 @@ def _records(record: Any, rows: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 def _extra(text: Any) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        value = json.loads(text)
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # or the API could not send it
-        if isinstance(value, dict):
-            return value
-    raise Refused("its page is malformed: `extra` is not a JSON object")
+    try:
+        if not isinstance(value := json.loads(text), dict):
+            raise ValueError("it is not a JSON object")
+        shapes.check_servable(value)
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"its page has a malformed `extra`: {one_line(error, 100)}") from None
+    return value
 
 
 def to_header(row: Sequence[Any]) -> Header:

@@ -6,13 +6,13 @@ from itertools import pairwise
 
 from sqlglot import exp
 from sqlglot.dialects.mysql import MySQL
-from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from sync.errors import Divergence
 from xchain.core.errors import one_line
 
-MAX_TABLES, MAX_CHARACTERS = 1000, 2**17
+MAX_TABLES, MAX_CHARACTERS, MAX_SCHEMA_CHARACTERS = 1000, 2**17, 2**20
+_NODES_PER_TOKEN = 4  # the parser backtracks, so nested calls would take time that doubles with each
 _NAME = re.compile(r"\w{1,64}", re.ASCII)
 # No subquery, no variable, and no function that reads a file, a sequence or another table.
 _NODES = """
@@ -58,6 +58,8 @@ class _NotPlain(Exception):
 def parse_all(tables: object, skip: tuple[str, ...] = ()) -> dict[str, Definition]:
     if not isinstance(tables, dict) or len(tables) > MAX_TABLES:
         raise Divergence("schema-apply-failed", -1, f"its schema is not an object of at most {MAX_TABLES} tables")
+    if sum(len(text) for text in tables.values() if isinstance(text, str)) > MAX_SCHEMA_CHARACTERS:
+        raise Divergence("schema-apply-failed", -1, f"its schema has more than {MAX_SCHEMA_CHARACTERS} characters")
     return {name: parse(name, text) for name, text in tables.items() if name not in skip}
 
 
@@ -66,7 +68,7 @@ def parse(name: str, text: object) -> Definition:
         if not (_NAME.fullmatch(name) and isinstance(text, str) and len(text) <= MAX_CHARACTERS):
             raise _NotPlain(f"it needs a plain name, and at most {MAX_CHARACTERS} characters")
         return _parse(name, text)
-    except (_NotPlain, SqlglotError, RecursionError) as error:
+    except Exception as error:  # on odd text the parser also raises TypeError and the like
         cause = f"the definition of {one_line(name, 64)} is not a plain table: {one_line(error, 150)}"
         raise Divergence("schema-apply-failed", -1, cause) from None
 
@@ -85,7 +87,7 @@ def _parse(name: str, text: str) -> Definition:
         or TokenType.SEMICOLON in kinds
     ):
         raise _NotPlain("it is not one CREATE TABLE statement")
-    [tree] = dialect.parser().parse(tokens, text)
+    [tree] = dialect.parser(max_nodes=_NODES_PER_TOKEN * len(tokens)).parse(tokens, text)
     if not (isinstance(tree, exp.Create) and isinstance(tree.this, exp.Schema)) or tree.expression:
         raise _NotPlain("it is more than a list of columns and keys")
     if tree.this.this.name != name:

@@ -1,7 +1,6 @@
 """Values between their form on the wire and in SQL."""
 
 import base64
-import binascii
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -30,7 +29,7 @@ def statements(
         if not (table[name].generated or name in omit):
             try:
                 slot, literals = _literals(escape, table[name].kind, values)
-            except (TypeError, ValueError, KeyError, binascii.Error):
+            except (TypeError, ValueError, KeyError, OverflowError):
                 raise Misfit(f"{part.table}.{name} holds a value that is not of its type") from None
             names.append(quote(name))
             slots.append(slot)
