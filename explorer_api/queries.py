@@ -25,7 +25,7 @@ from indexer.models import (
     Transaction,
     Withdrawal,
 )
-from xchain.core import keys, spans
+from xchain.core import keys, reading, spans
 from xchain.core.fields import Uint256Field
 
 Row = TypeVar("Row", bound=BlockRow)
@@ -194,7 +194,7 @@ def page(
     named += [filters.column(model, address, *ADDRESS_COLUMNS[model])] if address else []
     wanted = filters.all_of([*named, *conditions])
     found_keys = filters.first_keys(model, chain, wanted, (low, high), order == "desc", limit + 1, skip)
-    found = list(rows.filter(pk__in=found_keys).order_by("pk" if order == "asc" else "-pk")[: limit + 1])
+    found = reading.instances(rows.filter(pk__in=found_keys).order_by("pk" if order == "asc" else "-pk")[: limit + 1])
     return found[:limit], found[limit - 1].id - base if len(found) > limit else None
 
 

@@ -1,8 +1,9 @@
 """The one way in, for the head and history alike: fetch, check, turn into rows, write."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from indexer import store
 from indexer.evm.errors import BlockError, Invalid
@@ -25,13 +26,17 @@ class Outcome:
     seconds: float = 0
 
 
-def ingest(chain: Chain, source: BlockSource, span: range, *, history: bool) -> Outcome:
+def ingest(
+    chain: Chain, source: BlockSource, span: range, *, history: bool, also: Callable[[], None] = lambda: None
+) -> Outcome:
+    """`also` is done in each transaction that writes blocks."""
     started, outcome = time.monotonic(), Outcome()
+    append = partial(store.append, chain, history=history, also=also)
     numbers: Sequence[int] = span
     try:
         for remaining in reversed(range(source.routes)):
             store.refresh(chain)
-            _pass(chain, source, numbers, outcome, history)
+            _pass(chain, source, numbers, outcome, append)
             if not (numbers := sorted(outcome.failed)):
                 break
             if remaining:
@@ -45,12 +50,14 @@ def ingest(chain: Chain, source: BlockSource, span: range, *, history: bool) -> 
     return outcome
 
 
-def _pass(chain: Chain, source: BlockSource, numbers: Sequence[int], outcome: Outcome, history: bool) -> None:
+def _pass(
+    chain: Chain, source: BlockSource, numbers: Sequence[int], outcome: Outcome, append: Callable[[store.Run], None]
+) -> None:
     def commit(run: store.Run) -> None:
         # A stored parent proves the chain. Without one, only the node's word does.
         if not store.hash_at(chain, run.span.start - 1) and not source.still_right(spans.describe(run.span)):
             raise store.Overtaken
-        store.append(chain, run, history=history)
+        append(run)
         outcome.written.append(run.span)
         for number in run.span if outcome.failed else ():
             outcome.failed.pop(number, None)

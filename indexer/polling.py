@@ -2,8 +2,10 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from indexer import chains, reorgs, store
+from indexer.evm.records import Header
 from indexer.ingest import Outcome, ingest
 from indexer.jobs import HEAD, Job
 from indexer.models import Block, Chain
@@ -33,18 +35,22 @@ class Poll(Job[Polled]):
     def run(self, chain: Chain, source: BlockSource) -> Polled:
         for _ in range((self.route - source.route) % source.routes):
             source.fail_over()
-        polled = self._poll(chain, source)
+        store.refresh(chain)
+        head = source.head()
+        try:
+            polled = self._poll(chain, source, head)
+        finally:
+            chains.note_head(chain, head)  # unless that went with a block
         polled.route = source.route
         return polled
 
-    def _poll(self, chain: Chain, source: BlockSource) -> Polled:
-        store.refresh(chain)
-        head = source.head()
+    def _poll(self, chain: Chain, source: BlockSource, head: Header) -> Polled:
         polled = Polled(moved=chain.head is None or head.number > chain.head)
-        chains.note_head(chain, head)
+        note_head = partial(chains.note_head, chain, head)
         tip = _tip(chain)
         close = 0 < head.number - tip <= WINDOW
         if self.settle or not (close or store.hash_at(chain, head.number) == head.hash):
+            note_head()  # its profile limits a reorg
             source.still_right("head")
             reorgs.settle(chain, source)
             polled.settled, tip = True, _tip(chain)
@@ -53,7 +59,8 @@ class Poll(Job[Polled]):
             first = max(first, head.number)  # the node may lack older blocks, which history finds out
         new = range(first, head.number + 1)
         for span in spans.without(source.within(new) if new else [], self.waiting):
-            outcome = ingest(chain, source, span, history=False)
+            # One write: on SQLite, each may wait for a transaction of history.
+            outcome = ingest(chain, source, span, history=False, also=note_head)
             generation = chain.generation
             if outcome.forked:
                 reorgs.settle(chain, source)

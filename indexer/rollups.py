@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from indexer.models import Chain
 from indexer.models.statistics import DAY, MINUTE, ActiveAddress, EventCount, OfBucket, Rollup
-from indexer.tally import Event, Tally, Totals
+from indexer.tally import Event, Figures, Totals
 from xchain.core import bulk
 from xchain.core.database import is_sqlite
 
@@ -53,7 +53,7 @@ def among(model: type[OfBucket], chain: Chain, period: int, starts: Collection[i
         yield model._default_manager.filter(chain=chain, period=period, start__in=listed[at : at + _AT_ONCE])
 
 
-def insert(new: Sequence[tuple[Bucket, Tally]]) -> None:
+def insert(new: Sequence[tuple[Bucket, Figures]]) -> None:
     bulk.insert(Rollup, [(*bucket, len(own.addresses), *own.totals) for bucket, own in new])
     longer = [(bucket, own.addresses) for bucket, own in new if bucket.period != MINUTE]
     events = [(bucket, own.events) for bucket, own in new]

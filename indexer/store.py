@@ -1,6 +1,6 @@
 """Adds blocks to a chain's index and removes them. Any number of processes may do either at once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from django.db import Error, IntegrityError, connection, transaction
@@ -120,7 +120,7 @@ class Run:
             batch.add(table_rows)
 
 
-def append(chain: Chain, run: Run, *, history: bool) -> None:
+def append(chain: Chain, run: Run, *, history: bool, also: Callable[[], None] = lambda: None) -> None:
     """Write the blocks with their progress, whole or not at all."""
     span = run.span
     try:
@@ -135,6 +135,7 @@ def append(chain: Chain, run: Run, *, history: bool) -> None:
                 raise BrokenLink(span[-1], f"it is not the parent of the stored block {span.stop}")
             mark(chain, CORE, span)
             chain.parked.filter(number__range=(span.start, span[-1])).delete()
+            also()
     except IntegrityError as error:
         before = chain.generation
         refresh(chain)

@@ -1,17 +1,16 @@
 """Counts stored blocks by the minute of their timestamps, which need not rise with their numbers."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 
 from indexer.models import Block, BlockRow, Chain, Log, Transaction
 from indexer.models.statistics import MINUTE
-from xchain.core import keys
+from xchain.core import keys, reading
 
 LATEST_TIME = 2**62  # later timestamps count as this one, which leaves a bigint room for a bucket's end
 _LARGEST = 2**256 - 1  # sums stop here
@@ -54,7 +53,7 @@ def combined(parts: Sequence[Totals]) -> Totals:
 
 
 @dataclass(slots=True)
-class Tally:
+class Figures:
     """What some blocks add to one bucket."""
 
     totals: Totals
@@ -62,7 +61,7 @@ class Tally:
     events: dict[Event, int] = field(default_factory=dict)
 
 
-def by_minute(chain: Chain, span: range, *, with_logs: bool = True) -> dict[int, Tally]:
+def by_minute(chain: Chain, span: range, *, with_logs: bool = True) -> dict[int, Figures]:
     """By the minute's start. The time that the first block took is left to `seam`. Read it in one snapshot."""
     minute_of: dict[int, int] = {}  # by the top bits of a key
     headers: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
@@ -76,40 +75,40 @@ def by_minute(chain: Chain, span: range, *, with_logs: bool = True) -> dict[int,
     prices: dict[int, list[int | None]] = defaultdict(list)
     addresses: dict[int, dict[bytes, int]] = defaultdict(dict)
     paid = Coalesce("effective_gas_price", "gas_price")
-    for key, sender, recipient, price in _rows(Transaction, chain, span, "sender", "recipient", paid).reverse():
-        prices[minute := minute_of[key >> _SHIFT]].append(price)
-        active = addresses[minute]
-        active[sender] = active[recipient or sender] = keys.block_of(key)  # newest first, so the lowest stays
+    sent = _rows(Transaction, chain, span, "sender", "recipient", paid)
+    for block, (_, senders, recipients, own_prices) in reversed(list(_by_block(sent))):  # so the lowest stays
+        prices[minute := minute_of[block]] += own_prices
+        addresses[minute] |= dict.fromkeys(filter(None, senders + recipients), keys.block_of(block << _SHIFT))
 
     events: dict[int, Counter[Event]] = defaultdict(Counter)
-    logs = list(_rows(Log, chain, span, "address", "topic0")) if with_logs else []
-    for block, own in groupby(logs, lambda log: log[0] >> _SHIFT):
-        events[minute_of[block]].update([address + topic if topic else address for _, address, topic in own])
+    logs = _rows(Log, chain, span, "address", "topic0") if with_logs else []
+    for block, (_, emitters, topics) in _by_block(logs):
+        events[minute_of[block]].update([a + topic if topic else a for a, topic in zip(emitters, topics, strict=True)])
 
     return {
-        minute: Tally(_totals(own, prices[minute], events[minute]), addresses[minute], events[minute])
+        minute: Figures(_totals(own, prices[minute], events[minute]), addresses[minute], events[minute])
         for minute, own in headers.items()
     }
 
 
-def seam(chain: Chain, number: int) -> dict[int, Tally]:
+def seam(chain: Chain, number: int) -> dict[int, Figures]:
     """The time that one block took, for when it and its parent are counted apart."""
     times = [time for _, time in _rows(Block, chain, range(number - 1, number + 1), "timestamp")]
     if len(times) < 2 or (took := _block_time(number, times[1], times[0])) is None:
         return {}
-    return {_minute(times[1]): Tally(Totals(number, number, block_time_sum=took, block_time_count=1))}
+    return {_minute(times[1]): Figures(Totals(number, number, block_time_sum=took, block_time_count=1))}
 
 
-def gathered(tallies: Iterable[tuple[int, Tally]], period: int) -> dict[int, Tally]:
+def gathered(tallies: Iterable[tuple[int, Figures]], period: int) -> dict[int, Figures]:
     """The sum for each bucket of this length."""
-    groups: dict[int, list[Tally]] = defaultdict(list)
+    groups: dict[int, list[Figures]] = defaultdict(list)
     for start, tally in tallies:
         groups[start - start % period].append(tally)
     return {start: parts[0] if len(parts) == 1 else _merged(parts) for start, parts in groups.items()}
 
 
-def _merged(parts: list[Tally]) -> Tally:
-    whole = Tally(combined([part.totals for part in parts]))
+def _merged(parts: list[Figures]) -> Figures:
+    whole = Figures(combined([part.totals for part in parts]))
     addresses, events = whole.addresses, whole.events
     for part in parts:
         earlier = {a: min(addresses[a], part.addresses[a]) for a in addresses.keys() & part.addresses.keys()}
@@ -119,9 +118,19 @@ def _merged(parts: list[Tally]) -> Tally:
     return whole
 
 
-def _rows(model: type[BlockRow], chain: Chain, span: range, *columns: Any) -> QuerySet[Any, tuple[Any, ...]]:
+def _rows(model: type[BlockRow], chain: Chain, span: range, *columns: Any) -> list[reading.Row]:
     rows = model._default_manager.filter(pk__range=chain.bounds(span.start, span[-1]))
-    return rows.order_by("pk").values_list("pk", *columns)
+    return reading.values(rows.order_by("pk").values_list("pk", *columns))
+
+
+def _by_block(rows: list[reading.Row]) -> Iterator[tuple[int, list[reading.Row]]]:
+    """The top bits of each block's keys, and its rows as columns."""
+    start = 0
+    while start < len(rows):
+        block = rows[start][0] >> _SHIFT
+        stop = bisect_left(rows, (block + 1 << _SHIFT,), start)
+        yield block, list(zip(*rows[start:stop], strict=True))
+        start = stop
 
 
 def _minute(time: int) -> int:

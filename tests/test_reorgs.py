@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.core.management import CommandError
 from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -208,3 +209,12 @@ def test_rollback_removes_exactly_what_lies_above(database, node, steps):
         left = contents()
         assert {number for span in left.pop("ranges")[0] for number in span} == present
         assert left == {name: [row for row in whole[name] if row[0] >> 23 in present] for name in left}
+
+
+def test_a_new_block_and_the_head_take_one_write(sqlite, node):
+    follower = follow(node)
+    node.chain.mine(1)
+    with CaptureQueriesContext(connection) as queries:
+        follower.poll()
+    assert [query["sql"] for query in queries].count("COMMIT") == 1
+    assert (Chain.objects.get().head, Chain.objects.get().indexed()) == (41, [range(40, 42)])

@@ -10,6 +10,7 @@ from eth_utils import keccak
 
 from indexer.demo.node import Refusal
 from indexer.demo.world import ACCOUNTS, COIN
+from indexer.stages.balances import Balances
 from tests.support import forge, shared
 from tests.support.api import Api
 from tests.support.databases import contents
@@ -198,6 +199,23 @@ def test_a_rebasing_token_is_put_right_by_reconciling(database, anvil, api):
         [100, 0, 100],
         [],
     )
+
+
+def test_a_correction_that_lands_while_balances_are_summed_is_not_lost(database, anvil, api, monkeypatch):
+    token, (alice, bob) = anvil.deploy("Rebasing"), anvil.accounts[:2]
+    anvil.send(token.functions.move(NOBODY, alice, 100))
+    anvil.send(token.functions.rebase(200))
+    backfill_all(anvil)
+    anvil.send(token.functions.move(alice, bob, 50))
+
+    def reconcile_first(stage, chain, span=None):
+        monkeypatch.undo()
+        assert "1 corrected" in command("reconcile")
+        return stage.committing(chain, span)
+
+    monkeypatch.setattr(Balances, "committing", reconcile_first)
+    backfill_all(anvil)
+    assert [balance(api, token, holder) for holder in (alice, bob)] == [150, 50]
 
 
 def test_run_reconciles_by_itself(sqlite, anvil, spawn):

@@ -28,12 +28,13 @@ from indexer.node.source import NodeSource
 from indexer.stages import tallies
 from indexer.stages.base import Progress, Stage
 from indexer.stages.tokens import Tokens, wrapping_logs
-from xchain.core import bulk, keys, spans
+from xchain.core import bulk, keys, reading, spans
 
 _UNWOUND_AT_ONCE = 20_000
 
 Account = tuple[int, bytes, int | None, bytes]  # standard, token, id and holder (empty for an ERC-721 id's ownership)
 Changes = dict[Account, Any]  # within one block: the net amount (int), or the last owner (bytes)
+_Position = tuple[list[range], int | None]  # the blocks summed, and the key of the last change
 
 
 def is_whole(done: list[range]) -> bool:
@@ -75,18 +76,25 @@ class Balances(Stage):
         by_block = _changes(chain, span)
         accounts = {
             account: account_key(chain.ordinal, account[1], account[3], account[2])
-            for account in {account for changes in by_block.values() for account in changes}
+            for account in set().union(*by_block.values())
         }
-        with self.committing(chain, span):
-            done = chain.indexed(self.name)
-            if span.start != (done[0].stop if done else min((s.start for s in chain.indexed()), default=-1)):
-                raise store.Overtaken
+
+        def plan() -> tuple[_Position, bulk.Batch, _Replacement]:
+            done, _ = position = _position(chain)
             stored = bulk.fetch(Holding, sorted(accounts.values()), "balance", "changed")
             holdings, history = _apply(chain, by_block, accounts, stored, 0 if is_whole(done or [span]) else None)
-            bulk.insert(BalanceChange, history)
-            _replace(
-                [(*row[:5], stored[name][0]) for name, row in holdings.items() if name in stored], holdings.values()
-            )
+            old = [(*holdings[name][:5], balance) for name, (balance, _) in stored.items() if name in holdings]
+            return position, bulk.Batch(BalanceChange, history), _Replacement(old, holdings.values())
+
+        position, history, replacement = plan()  # before the lock, which on SQLite is everyone's
+        with self.committing(chain, span):
+            done, _ = now = _position(chain)
+            if span.start != (done[0].stop if done else min((s.start for s in chain.indexed()), default=-1)):
+                raise store.Overtaken
+            if now != position:  # a correction has come between
+                _, history, replacement = plan()
+            history.load()
+            replacement.write()
             self.finish(chain, span[-1])
 
     def finish(self, chain: Chain, block: int) -> None:
@@ -104,6 +112,12 @@ class Balances(Stage):
         super().unwind(chain, first)
 
 
+def _position(chain: Chain) -> _Position:
+    """Short of a reorg, no holding changes while this stays the same."""
+    changes = BalanceChange.objects.filter(pk__range=chain.bounds()).order_by("pk")
+    return chain.indexed(Balances.name), changes.values_list("pk", flat=True).last()
+
+
 def _started_too_high(progress: Progress) -> bool:
     return bool(progress[Balances.name]) and progress[Balances.name][0].start > progress[CORE][0].start
 
@@ -111,7 +125,7 @@ def _started_too_high(progress: Progress) -> bool:
 def _changes(chain: Chain, span: range) -> dict[int, Changes]:
     columns = ("transaction_id", "standard", "token", "sender", "recipient", "value", "token_id")
     in_span = TokenTransfer.objects.filter(pk__range=chain.bounds(span.start, span[-1]))
-    transfers, wraps = list(in_span.order_by("pk").values_list(*columns)), list(wrapping_logs(chain, span))
+    transfers, wraps = reading.values(in_span.order_by("pk").values_list(*columns)), list(wrapping_logs(chain, span))
     tokens = {transfer[2] for transfer in transfers} | {wrap[2] for wrap in wraps}
     found = bulk.fetch(Token, list(map(chain.address_key, tokens)), "standard", "unindexed_ids", "wraps_ether")
     if len(found) < len(tokens):
@@ -160,23 +174,29 @@ def _apply(
             if not change:
                 continue
             name = accounts[account]
+            standard, token, token_id, holder = account
             balance, previous = holdings[name][-2:] if name in holdings else stored.get(name, unseen)
-            if isinstance(change, bytes):
-                holder, owner, balance = change, change, int(change != NOBODY)
+            if holder:
+                owner, balance = None, None if balance is None or (balance + change) >> 256 else balance + change
             else:
-                holder, owner = account[3], None
-                balance = None if balance is None or (balance + change) >> 256 else balance + change
+                holder, owner, balance = change, change, int(change != NOBODY)
             history.append((key, previous, name, balance, owner))
-            holdings[name] = (name, *account[:3], holder, balance, key)
+            holdings[name] = (name, standard, token, token_id, holder, balance, key)
             key += 1
     return holdings, history
 
 
-def _replace(old: Collection[bulk.Row], new: Collection[bulk.Row]) -> None:
-    """Holding rows. Those that go need only reach as far as their balance."""
-    bulk.delete(Holding, sorted(row[0] for row in old))
-    bulk.insert(Holding, sorted(new, key=itemgetter(0)))
-    tallies.move(old, new)
+class _Replacement:
+    """Of Holding rows. Those that go need only reach as far as their balance."""
+
+    def __init__(self, old: Collection[bulk.Row], new: Collection[bulk.Row]) -> None:
+        self._old, self._new = sorted(row[0] for row in old), bulk.Batch(Holding, sorted(new, key=itemgetter(0)))
+        self._tallies = tallies.Move(old, new)
+
+    def write(self) -> None:
+        bulk.delete(Holding, self._old)
+        self._new.load()
+        self._tallies.write()
 
 
 def _present(accounts: list[bytes]) -> dict[bytes, bulk.Row]:
@@ -186,7 +206,7 @@ def _present(accounts: list[bytes]) -> dict[bytes, bulk.Row]:
 
 def overwrite(holdings: Collection[bulk.Row]) -> None:
     """Inside the stage's transaction."""
-    _replace(_present([row[0] for row in holdings]).values(), holdings)
+    _Replacement(_present([row[0] for row in holdings]).values(), holdings).write()
 
 
 def _restore(previous: dict[bytes, int | None]) -> None:
@@ -198,4 +218,4 @@ def _restore(previous: dict[bytes, int | None]) -> None:
         for account, key in previous.items()
         if key is not None
     ]
-    _replace(present.values(), restored)
+    _Replacement(present.values(), restored).write()

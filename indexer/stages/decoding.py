@@ -18,7 +18,7 @@ from indexer.models import (
 from indexer.node.source import NodeSource
 from indexer.stages.base import Progress, Stage
 from indexer.stages.contracts import Contracts
-from xchain.core import bulk, keys
+from xchain.core import bulk, keys, reading
 
 TERMS: dict[type[DecodedEvent | DecodedCall], type[Term]] = {DecodedEvent: EventTerm, DecodedCall: CallTerm}
 
@@ -85,8 +85,12 @@ class Decoding(Stage):
 def _decode(chain: Chain, logs: QuerySet[Log], transactions: QuerySet[Transaction]) -> None:
     """Under the stage's lock, which keeps the ABIs still."""
     chain.abi_revision = Chain.objects.values_list("abi_revision", flat=True).get(pk=chain.pk)
-    log_rows = list(logs.order_by("pk").values_list("pk", "address", "data", "topic0", "topic1", "topic2", "topic3"))
-    call_rows = list(transactions.exclude(recipient=None).order_by("pk").values_list("pk", "recipient", "input"))
+    log_rows = reading.values(
+        logs.order_by("pk").values_list("pk", "address", "data", "topic0", "topic1", "topic2", "topic3")
+    )
+    call_rows = reading.values(
+        transactions.exclude(recipient=None).order_by("pk").values_list("pk", "recipient", "input")
+    )
     interfaces = registry.interfaces(chain, {row[1] for row in log_rows} | {row[1] for row in call_rows})
     events, calls = [], []
     for key, address, data, *topics in log_rows:

@@ -11,7 +11,7 @@ from indexer.models.statistics import DAY, HOUR, MINUTE, Rollup
 from indexer.node.source import NodeSource
 from indexer.rollups import Bucket, Stored
 from indexer.stages.base import Stage
-from indexer.tally import Tally
+from indexer.tally import Figures
 from xchain.core import keys, spans
 from xchain.core.database import snapshot
 from xchain.core.errors import one_line
@@ -44,7 +44,7 @@ class Statistics(Stage):
                 self._add(chain, done, period, added)
                 parts = list(added.items())
 
-    def _add(self, chain: Chain, done: list[range], period: int, added: dict[int, Tally]) -> None:
+    def _add(self, chain: Chain, done: list[range], period: int, added: dict[int, Figures]) -> None:
         stored: dict[int, Stored] = {}
         for rows in rollups.among(Rollup, chain, period, added):
             stored |= rollups.read(rows)
@@ -102,9 +102,9 @@ class Statistics(Stage):
 
     def _recount(
         self, chain: Chain, done: list[range], minute: int, stored: tally.Totals, *, with_logs: bool = True
-    ) -> Tally:
+    ) -> Figures:
         """A minute, from those of its blocks that are `done`."""
-        parts: list[tuple[int, Tally]] = []
+        parts: list[tuple[int, Figures]] = []
         for span in self._parts(chain, done, range(stored.first_block, stored.last_block + 1)):
             parts += tally.by_minute(chain, span, with_logs=with_logs).items()
             parts += tally.seam(chain, span.start).items() if _has(done, span.start - 1) else ()

@@ -15,7 +15,7 @@ from indexer.node import tracing
 from indexer.node.source import NodeSource
 from indexer.node.tracing import Gone, NoMethod, Target
 from indexer.stages.base import Forked, Stage, confirm
-from xchain.core import bulk, keys, retry, spans
+from xchain.core import bulk, keys, reading, retry, spans
 
 UNAVAILABLE = "traces unavailable"  # among the done blocks, those that have transactions and no traces
 
@@ -116,7 +116,7 @@ def _targets(chain: Chain, span: range) -> list[Target]:
     hashes = dict(Block.objects.filter(pk__range=bounds, transaction_count__gt=0).values_list("number", "hash"))
     transactions = Transaction.objects.filter(pk__range=bounds).order_by("pk").values_list("pk", "hash", "sender")
     targets = []
-    for number, group in groupby(transactions, key=lambda row: keys.block_of(row[0])):
+    for number, group in groupby(reading.values(transactions), key=lambda row: keys.block_of(row[0])):
         if number not in hashes:
             raise store.Overtaken
         rows = list(group)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from django.db import connection, models
 
-from xchain.core import metrics
+from xchain.core import metrics, reading
 from xchain.core.database import is_sqlite
 from xchain.core.fields import SQLITE_MAX_INTEGER, JsonTextField, Uint256Field, json_text, sqlite_uint256
 
-Row = tuple[Any, ...]
+Row = reading.Row
 
 # These change no value. Without an adapter, sqlite3 searches for one for every value, which doubles an insert's time.
 sqlite3.register_adapter(bytes, bytes)
@@ -40,11 +40,12 @@ def _describe(model: type[models.Model]) -> _Table:
 class Batch:
     """Rows on their way into one table. They are encoded as they are added, so that the transaction is short."""
 
-    def __init__(self, model: type[models.Model]) -> None:
+    def __init__(self, model: type[models.Model], rows: Sequence[Row] = ()) -> None:
         self._table, self._name, self._count = _describe(model), model.__name__.lower(), 0
         self._rows: list[Row] = []
         self._copy: Any = None
         self._encoded = io.BytesIO()
+        self.add(rows)
 
     def add(self, rows: Sequence[Row]) -> None:
         if not rows:
@@ -105,7 +106,7 @@ def _encoder(table: _Table, file: io.BytesIO) -> Any:
 
 def read(model: type[models.Model], bounds: tuple[int, int]) -> list[Row]:
     """The rows whose keys lie within `bounds`, in key order."""
-    return list(model._default_manager.filter(pk__range=bounds).order_by("pk").values_list())
+    return reading.values(model._default_manager.filter(pk__range=bounds).order_by("pk").values_list())
 
 
 def read_plain(model: type[models.Model], bounds: tuple[int, int]) -> Sequence[Row]:
@@ -120,19 +121,15 @@ def read_plain(model: type[models.Model], bounds: tuple[int, int]) -> Sequence[R
     with connection.wrap_database_errors:
         if is_sqlite():
             return connection.connection.execute(query).fetchall()  # type: ignore[no-any-return]
-        from psycopg import Cursor, postgres, pq
+        from psycopg import Cursor
 
         with Cursor(connection.connection) as cursor:
-            # Read as integers: making a Decimal of each would take most of the time.
-            whole = cursor.adapters.get_loader(postgres.types["int8"].oid, pq.Format.TEXT)
-            cursor.adapters.register_loader("numeric", whole)  # type: ignore[arg-type]
+            reading.numbers_as_integers(cursor)
             return _narrowed(cursor.execute(query, prepare=False).fetchall(), table.uint_columns)
 
 
 def insert(model: type[models.Model], rows: Sequence[Row]) -> None:
-    batch = Batch(model)
-    batch.add(rows)
-    batch.load()
+    Batch(model, rows).load()
 
 
 def fetch(model: type[models.Model], keys: Sequence[bytes | int], *columns: str) -> dict[Any, Row]:
@@ -140,10 +137,13 @@ def fetch(model: type[models.Model], keys: Sequence[bytes | int], *columns: str)
     fields = [model._meta.get_field(column) for column in columns]
     names = "".join(f", {connection.ops.quote_name(str(field.column))}" for field in fields)  # type: ignore[union-attr]
     rows = _by_keys(model, f"SELECT {{key}}{names}", keys)
-    for at, field in enumerate(fields, 1):
+    if not rows:
+        return {}
+    found, *parts = zip(*rows, strict=True)
+    for at, field in enumerate(fields):
         if isinstance(field, Uint256Field):
-            rows = [(*row[:at], field.to_python(row[at]), *row[at + 1 :]) for row in rows]
-    return {row[0]: row[1:] for row in rows}
+            parts[at] = tuple(map(field.from_db_value, parts[at]))
+    return dict(zip(found, zip(*parts, strict=True) if parts else [()] * len(found), strict=True))
 
 
 def delete(model: type[models.Model], keys: Sequence[bytes | int]) -> None:
