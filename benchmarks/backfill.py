@@ -1,4 +1,4 @@
-"""Times `xchain backfill --core-only` beside ethereum-etl and the COPY floor, in interleaved rounds."""
+"""Times `xchain backfill --core-only` beside ethereum-etl, cryo and the COPY floor, in interleaved rounds."""
 
 import statistics
 from collections import defaultdict
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 
-from benchmarks import ethereum_etl, harness
+from benchmarks import cryo, ethereum_etl, harness
 from benchmarks.harness import Run, postgres_database, sql
 from xchain.core import keys
 
@@ -43,15 +43,16 @@ def copy_floor(filled: str, empty: str, blocks: int) -> Run:
     return run
 
 
-def one_round(node: str, server: str, blocks: int) -> dict[str, Run]:
-    runs = {}
+def one_round(node: str, options) -> dict[str, Run]:
+    runs, server, blocks = {}, options.postgres, options.blocks
     with postgres_database(server, "etl") as database:
-        runs[PEER] = ethereum_etl.run(node, database, blocks)
+        runs[PEER] = ethereum_etl.run(options.etl_python, node, database, blocks)
         counts = [sql(database, f"SELECT count(*) FROM {table}") for table in ("blocks", "transactions", "logs")]
+    runs["cryo, Parquet"], written = cryo.run(node, blocks)
     with postgres_database(server, "xchain") as database:
         runs["xchain, PostgreSQL"] = harness.backfill(node, database, "--core-only")
-        if counts != [sql(database, f"SELECT count(*) FROM {table}") for table in TABLES[:3]]:
-            raise SystemExit("xchain and ethereum-etl stored different numbers of blocks, transactions or logs")
+        if not counts == written == [sql(database, f"SELECT count(*) FROM {table}") for table in TABLES[:3]]:
+            raise SystemExit("xchain and its peers stored different numbers of blocks, transactions or logs")
         with postgres_database(server, "floor") as empty:
             runs["COPY floor, indexes live"] = copy_floor(database, empty, blocks)
     with postgres_database(server, "live") as database:
@@ -75,17 +76,16 @@ def report(rounds: dict[str, list[Run]], blocks: int) -> None:
 def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--etl-python", default="3.10", help="the Python that uv gives ethereum-etl")
+    parser.add_argument("--latency", default="0", help="of the node, in milliseconds")
     options = parser.parse_args()
     harness.compile_xchain()
-    ethereum_etl.install(options.etl_python)
     chain = harness.make_chain(options.blocks, options.seed)
     shown = ("server_version", "shared_buffers", "fsync", "synchronous_commit")
     print("PostgreSQL:", ", ".join(f"{name} {sql(options.postgres, f'SHOW {name}')}" for name in shown))
     rounds = defaultdict(list)
-    with harness.replay_node(chain) as node:
+    with harness.replay_node(chain, "--latency", options.latency, program=["-m", cryo.__name__]) as node:
         for _ in range(options.rounds):
-            for name, run in one_round(node, options.postgres, options.blocks).items():
+            for name, run in one_round(node, options).items():
                 rounds[name].append(run)
     report(rounds, options.blocks)
 

@@ -8,9 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from subprocess import DEVNULL
 
-from benchmarks.harness import CACHE, UV, Run, measured, postgres_size, sql, started
+from benchmarks.harness import Run, measured, peer_python, postgres_size, sql, started
 
-_HOME = CACHE / "ethereum-etl"
 _PACKAGES = "ethereum-etl==2.4.2 sqlalchemy==1.4 pg8000==1.16.6 timeout-decorator psycopg2-binary setuptools<80"
 _CREATE_TABLES = """
 import sys, sqlalchemy
@@ -24,16 +23,10 @@ _ADDRESS_COLUMNS = {
 }
 
 
-def install(python: str) -> None:
-    if not (_HOME / "bin" / "ethereumetl").exists():
-        subprocess.run([*UV, "venv", "--quiet", "--clear", "--python", python, _HOME], check=True)
-        packages = ["--compile-bytecode", *_PACKAGES.split()]
-        subprocess.run([*UV, "pip", "install", "--quiet", "--python", _HOME, *packages], check=True)
-
-
-def run(node: str, database: str, blocks: int) -> Run:
+def run(python: str, node: str, database: str, blocks: int) -> Run:
+    programs = peer_python("ethereum-etl", python, _PACKAGES).parent
     output = "postgresql+psycopg2://" + database.partition("://")[2]
-    subprocess.run([_HOME / "bin" / "python", "-W", "ignore", "-c", _CREATE_TABLES, output], check=True)
+    subprocess.run([programs / "python", "-W", "ignore", "-c", _CREATE_TABLES, output], check=True)
     for table, columns in _ADDRESS_COLUMNS.items():
         for column in columns:
             sql(database, f"CREATE INDEX ON {table} ({column}, block_timestamp)")
@@ -44,7 +37,7 @@ def run(node: str, database: str, blocks: int) -> Run:
             marker = Path(folder, f"last-{first}")
             ends[marker] = str(last)
             options = f"-e block,transaction,log,token_transfer -B 10 -b 100 -w 2 -s {first} --lag {blocks - 1 - last}"
-            command = [str(_HOME / "bin" / "ethereumetl"), "stream", *options.split()]
+            command = [str(programs / "ethereumetl"), "stream", *options.split()]
             command += ["-p", node, "-o", output, "-l", str(marker), "--log-file", f"{marker}.log"]
             processes.append(running.enter_context(started(*command, stdout=DEVNULL, stderr=DEVNULL)))
         while not all(marker.exists() and marker.read_text().strip() == last for marker, last in ends.items()):

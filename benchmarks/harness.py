@@ -4,13 +4,16 @@ import argparse
 import compileall
 import os
 import re
+import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,6 +26,7 @@ TOOLS = ROOT.parent / "shared" / "tools"
 CACHE = ROOT / ".cache"
 UV = [sys.executable, "-m", "uv"]
 XCHAIN = [sys.executable, str(ROOT / "manage.py")]
+KINDS = ("SQLite", "PostgreSQL")
 
 
 @dataclass
@@ -32,14 +36,23 @@ class Run:
     disk_bytes: int = 0
 
 
+COMMON = argparse.ArgumentParser(add_help=False)
+COMMON.add_argument("--seed", type=int, default=2027)
+COMMON.add_argument("--postgres", default="postgresql://localhost/postgres", help="a server to make databases on")
+COMMON.add_argument("--broker", default="amqp://localhost", help="for Celery")
+COMMON.add_argument("--redis", default="redis://localhost")
+COMMON.add_argument("--etl-python", default="3.10", help="the Python that uv gives ethereum-etl")
+
+
 def arguments(description: str, blocks: int = 1000) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description, parents=[COMMON])
     parser.add_argument("--blocks", type=int, default=blocks)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--postgres", default="postgresql://localhost/postgres", help="a server to make databases on")
-    parser.add_argument("--broker", default="amqp://localhost", help="for Celery")
-    parser.add_argument("--redis", default="redis://localhost")
     return parser
+
+
+def spread(values: Sequence[float], percentile: int, places: int) -> str:
+    high = statistics.quantiles(values, n=100, method="inclusive")[percentile - 1]
+    return f"{statistics.median(values):.{places}f} / {high:.{places}f}"
 
 
 def compile_xchain() -> None:
@@ -57,6 +70,24 @@ def make_chain(blocks: int, seed: int, *options: str) -> Path:
         subprocess.run([*UV, "run", "--quiet", "--script", *command], check=True)
         draft.rename(path)
     return path
+
+
+def chain_end(chain: Path, blocks: int) -> Path:
+    """Its genesis and its last blocks, which a node loads at once."""
+    if not (path := chain.with_suffix(f".last-{blocks}.jsonl")).exists():
+        with chain.open("rb") as lines:
+            path.write_bytes(b"".join([next(lines), *deque(lines, blocks)]))
+    return path
+
+
+def peer_python(name: str, python: str, packages: str) -> Path:
+    """The interpreter of an environment that has these packages."""
+    if not (done := CACHE / name / "installed").exists():
+        subprocess.run([*UV, "venv", "--quiet", "--clear", "--python", python, done.parent], check=True)
+        install = [*UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", done.parent]
+        subprocess.run([*install, *packages.split()], check=True)
+        done.touch()
+    return done.parent / "bin" / "python"
 
 
 @contextmanager
@@ -103,15 +134,9 @@ def until(check: Callable[[], object], pause: float = 0.02) -> float:
 
 
 @contextmanager
-def replay_node(chain: Path, *options: str) -> Iterator[str]:
-    with started(
-        sys.executable,
-        str(TOOLS / "replay_node.py"),
-        str(chain),
-        *options,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-    ) as node:
+def replay_node(chain: Path, *options: str, program: Sequence[str] = (str(TOOLS / "replay_node.py"),)) -> Iterator[str]:
+    command = [sys.executable, *program, str(chain), *options]
+    with started(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as node:
         yield node.stdout.readline().strip()
 
 
@@ -145,6 +170,19 @@ def environment(database_url: str = "") -> Iterator[dict[str, str]]:
 
 
 @contextmanager
+def installation(kind: str, server: str, label: str) -> Iterator[dict[str, str]]:
+    """The environment of a new database of one of the KINDS."""
+    with postgres_database(server, label) if kind != "SQLite" else nullcontext("") as url, environment(url) as env:
+        yield env
+
+
+def rows(env: dict[str, str], query: str) -> list[tuple]:
+    url, file = env["DATABASE_URL"], Path(env["XCHAIN_HOME"], "xchain.sqlite3")
+    with closing(psycopg.connect(url) if url else sqlite3.connect(file)) as session:
+        return session.execute(query).fetchall()
+
+
+@contextmanager
 def measured(processes: list[subprocess.Popen]) -> Iterator[Run]:
     """Times the block, and watches the memory of the processes put in the list and of their children."""
     run, over = Run(0), threading.Event()
@@ -173,18 +211,20 @@ def peak_memory(process: psutil.Process) -> int:
     return process.memory_info().rss
 
 
-def xchain(env: dict[str, str], *arguments: str) -> Run:
+def timed(*command: str | Path, env: dict[str, str] | None = None) -> Run:
     processes: list[subprocess.Popen] = []
     with measured(processes) as run:
         processes.append(
-            subprocess.Popen(
-                [*XCHAIN, *arguments], env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-            )
+            subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         )
         output, _ = processes[0].communicate()
     if processes[0].returncode:
-        sys.exit(f"xchain {arguments[0]} failed:\n{output}")
+        sys.exit(f"{' '.join(map(str, command[1:3]))} failed:\n{output}")
     return run
+
+
+def xchain(env: dict[str, str], *arguments: str) -> Run:
+    return timed(*XCHAIN, *arguments, env=env)
 
 
 def backfill(node: str, database: str, *flags: str, live_indexes: bool = False) -> Run:

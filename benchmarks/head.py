@@ -1,13 +1,13 @@
-"""Times a new block from its `newHeads` notice to the API, with every stage on."""
+"""Times a new block from its `newHeads` notice to the API and to the feed, with every stage on."""
 
 import json
-import statistics
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import urllib3
+from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 from benchmarks import harness
@@ -38,8 +38,7 @@ def announcer() -> Iterator[tuple[str, list]]:
 
 
 def start(stack: ExitStack, options, mode: str, *flags: str) -> str:
-    database = "" if mode == "SQLite" else stack.enter_context(harness.postgres_database(options.postgres, "head"))
-    env = stack.enter_context(harness.environment(database))
+    env = stack.enter_context(harness.installation(mode, options.postgres, "head"))
     if mode != "Celery":
         return stack.enter_context(harness.server(env, "run", *flags))[0]
     env |= {"CELERY_BROKER_URL": options.broker, "REDIS_URL": options.redis}
@@ -49,8 +48,9 @@ def start(stack: ExitStack, options, mode: str, *flags: str) -> str:
     return url
 
 
-def measure(options, node: str, mode: str, backfill: bool) -> list[float]:
-    new, announced, delays = range(options.blocks - NEW_BLOCKS, options.blocks), {}, []
+def measure(options, node: str, mode: str, backfill: bool) -> tuple[list[float], list[float]]:
+    """Milliseconds until the API has each block, and until the feed has sent it."""
+    new, announced, delays, fed = range(options.blocks - NEW_BLOCKS, options.blocks), {}, [], {}
     set_head(node, new.start - 1)
     with announcer() as (ws, sockets), ExitStack() as stack:
         url = start(stack, options, mode, "--rpc", node, "--ws", ws, "--from", str(0 if backfill else new.start - 1))
@@ -68,16 +68,24 @@ def measure(options, node: str, mode: str, backfill: bool) -> list[float]:
                     max(announced[new.start] + (number - new.start + 1) / BLOCKS_A_SECOND - time.perf_counter(), 0)
                 )
 
+        def listen() -> None:
+            while new[-1] not in fed:
+                if (message := json.loads(feed.recv()))["type"] == "block":
+                    fed[message["data"]["number"]] = time.perf_counter()
+
         harness.until(lambda: sockets and has(new.start - 1))
-        mining = in_background(mine)
+        feed = stack.enter_context(connect(f"ws{url[4:]}/api/v1/chains/138/feed/blocks"))
+        feed.recv()
+        mining, listening = in_background(mine), in_background(listen)
         for number in new:
             harness.until(lambda: number in announced and has(number))
             delays.append(1000 * (time.perf_counter() - announced[number]))
             if backfill and number % 10 == 0 and has(new.start - 2):
                 break  # history has arrived
         mining.result()
+        listening.result()
         sockets[-1].close()
-    return delays
+    return delays, [1000 * (fed[number] - announced[number]) for number in new[: len(delays)]]
 
 
 def main() -> None:
@@ -86,15 +94,14 @@ def main() -> None:
     options = parser.parse_args()
     harness.compile_xchain()
     with harness.replay_node(harness.make_chain(options.blocks, options.seed, "--calls")) as node:
-        print("| Milliseconds | Meanwhile | Median | p95 | Blocks timed |\n| --- | --- | --: | --: | --: |")
+        print(
+            "| Milliseconds, median / p95 | Meanwhile | REST | Feed | Blocks timed |\n| --- | --- | --: | --: | --: |"
+        )
         for mode in options.only or MODES:
-            for backfill in (False, True):
-                delays = measure(options, node, mode, backfill)
-                median, p95 = statistics.median(delays), statistics.quantiles(delays, n=20, method="inclusive")[-1]
-                print(
-                    f"| {mode} | {'A backfill' if backfill else ''} | {median:.0f} | {p95:.0f} | {len(delays)} |",
-                    flush=True,
-                )
+            for meanwhile in ("", "A backfill"):
+                both = measure(options, node, mode, bool(meanwhile))
+                cells = " | ".join(harness.spread(delays, 95, 0) for delays in both)
+                print(f"| {mode} | {meanwhile} | {cells} | {len(both[0])} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,6 @@ from urllib.parse import urlsplit
 
 from benchmarks import harness
 
-KINDS = ("SQLite", "PostgreSQL")
-
 _ADDRESS_AND_AMOUNT = [{"name": "to", "type": "address"}, {"name": "value", "type": "uint256"}]
 _ABI = [{"type": "function", "name": "transfer", "inputs": _ADDRESS_AND_AMOUNT}]
 
@@ -92,5 +90,5 @@ def _fill(client: Client, env: dict[str, str], blocks: int, seed: int) -> None:
 def drop(blocks: int, seed: int, postgres: str) -> None:
     name = f"xchain_kept_{blocks}_{seed}"
     harness.sql(postgres, f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
-    for kind in KINDS:
+    for kind in harness.KINDS:
         shutil.rmtree(harness.CACHE / f"{name}_{kind.lower()}", ignore_errors=True)

@@ -86,11 +86,10 @@ class Visitor:
 def main() -> None:
     parser = harness.arguments(__doc__, blocks=3000)
     parser.add_argument("--asks", type=int, default=15, help="of each page, for the median")
-    parser.set_defaults(seed=7)
     options = parser.parse_args()
     harness.compile_xchain()
     sizes, columns = (options.blocks // 10, options.blocks), []
-    for kind in indexed.KINDS:
+    for kind in harness.KINDS:
         with ExitStack() as servers:
             visitors = [
                 Visitor(*servers.enter_context(indexed.served(kind, blocks, options.seed, options.postgres)), blocks)
@@ -100,7 +99,7 @@ def main() -> None:
             for name in visitors[0].paths:
                 turns = [[visitor.milliseconds(name) for visitor in visitors] for _ in range(options.asks)]
                 medians[name] = list(map(statistics.median, zip(*turns, strict=True)))
-    heads = [f"{kind}, {sizes[0]:,} blocks | {sizes[1]:,} | Ratio" for kind in indexed.KINDS]
+    heads = [f"{kind}, {sizes[0]:,} blocks | {sizes[1]:,} | Ratio" for kind in harness.KINDS]
     print(f"| Milliseconds | {' | '.join(heads)} |\n| --- |{' --: |' * 3 * len(heads)}")
     for name in columns[0]:
         cells = [f"{small:.0f} | {large:.0f} | {large / small:.1f}" for small, large in (own[name] for own in columns)]

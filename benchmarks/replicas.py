@@ -1,8 +1,7 @@
 """An EVM replica's bootstrap beside `backfill` of the same chain, its bytes on the wire, its memory and its latency."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack
 from statistics import median
 
 import msgspec
@@ -13,15 +12,6 @@ import zstandard
 from benchmarks import harness
 from indexer.demo.chain import DemoChain
 from indexer.demo.node import DemoNode
-
-
-@contextmanager
-def database(kind: str, server: str, label: str) -> Iterator[dict[str, str]]:
-    with (
-        harness.postgres_database(server, label) if kind == "PostgreSQL" else nullcontext("") as url,
-        harness.environment(url) as env,
-    ):
-        yield env
 
 
 def wire_bytes(url: str) -> int:
@@ -40,7 +30,10 @@ def bootstrap(options, kind: str, blocks: int, calls: list[str], flags: list[str
     chain, pairs = harness.make_chain(blocks, options.seed, *calls), []
     with harness.replay_node(chain) as node:
         for _ in range(rounds):
-            with database(kind, options.postgres, "source") as source, database(kind, options.postgres, "copy") as copy:
+            with (
+                harness.installation(kind, options.postgres, "source") as source,
+                harness.installation(kind, options.postgres, "copy") as copy,
+            ):
                 floor = harness.xchain(source, "backfill", "--rpc", node, *flags)
                 with harness.server(source, "serve") as (url, server):
                     run = harness.xchain(copy, "replicate", "--source", url, *flags)

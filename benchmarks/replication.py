@@ -165,7 +165,7 @@ def sizes(rounds: int) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in (bulk, live, fan_out, sizes)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, parents=[harness.COMMON])
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", choices=parts, action="append")
     options = parser.parse_args()

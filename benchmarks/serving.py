@@ -139,17 +139,14 @@ def main() -> None:
     options = parser.parse_args()
     harness.compile_xchain()
     sizes = [options.blocks // 10, options.blocks]
-    figures = [measure(kind, sizes, options) for kind in indexed.KINDS]
-    heads = [f"{kind}, {sizes[0]:,} blocks | {sizes[1]:,} blocks | Times a block | Growth" for kind in indexed.KINDS]
+    figures = [measure(kind, sizes, options) for kind in harness.KINDS]
+    heads = [f"{kind}, {sizes[0]:,} blocks | {sizes[1]:,} blocks | Times a block | Growth" for kind in harness.KINDS]
     print(f"| Milliseconds, p50 / p99 | {' | '.join(heads)} |\n| --- |{' --: |' * 4 * len(heads)}")
     for label in figures[0]:
         cells = []
         for times in figures:
             small, large = map(statistics.median, times[label])
-            cells += [
-                f"{statistics.median(t):.1f} / {statistics.quantiles(t, n=100, method='inclusive')[-1]:.1f}"
-                for t in times[label]
-            ]
+            cells += [harness.spread(taken, 99, 1) for taken in times[label]]
             cells += [f"{large / statistics.median(times[BASELINE][1]):.1f}", f"{large / small:.2f}"]
         print(f"| {label} | {' | '.join(cells)} |")
     for size in sizes if options.drop else []:

@@ -1,0 +1,36 @@
+"""Takes a chain's last block off and puts it back, with every stage, without a command's start-up.
+
+`commands` runs this on a database. It prints the median milliseconds of each.
+"""
+
+import os
+import sys
+import time
+from statistics import median
+
+import django
+
+
+def main() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
+    django.setup()
+    from indexer import chains, reorgs, stages
+    from indexer.ingest import ingest
+    from indexer.stages.runner import Runner
+
+    (access,) = chains.connect([sys.argv[1]], chains.Choices(), following=False)
+    chain, source, runner = access.chain, access.source(), Runner(access, stages.ALL, count=1)
+    top, pairs = source.head_number(), []
+    for _ in range(15):
+        began = time.perf_counter()
+        reorgs.rollback(chain, top - 1)
+        undone = time.perf_counter()
+        assert ingest(chain, source, range(top, top + 1), history=False).written
+        runner.catch_up(range(top + 1), lambda done, total: None)
+        assert not runner.errors
+        pairs.append((undone - began, time.perf_counter() - undone))
+    print(*(1000 * median(column) for column in zip(*pairs, strict=True)))
+
+
+if __name__ == "__main__":
+    main()
