@@ -1,13 +1,13 @@
 import gc
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import hypothesis
 import pytest
 
 from indexer.demo.chain import DemoChain
 from indexer.evm.traces import RECURSION_LIMIT
-from tests.support import databases, processes
+from tests.support import databases, processes, warm
 from tests.support.anvil import Anvil
 from tests.support.api import Api
 from tests.support.nodes import ScriptedNode
@@ -22,6 +22,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_finish():
     sys.setrecursionlimit(RECURSION_LIMIT)  # as the product does after importing web3
+    gc.freeze()  # or every full collection walks all the libraries
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -84,11 +86,23 @@ def api():
     return Api()
 
 
+@pytest.fixture(scope="session")
+def _warm():
+    with closing(warm.Parent(processes.ROOT)) as parent:
+        yield parent
+
+
 @pytest.fixture
-def spawn(tmp_path):
+def spawn(tmp_path, request, _warm):
     """Starts a process, and ends it with the test."""
+
+    def start(*command, env=None, **options):
+        if command[:2] == processes.XCHAIN and not options and not request.node.get_closest_marker("cold"):
+            return started.enter_context(processes.Forked(_warm, command, tmp_path, env))
+        return started.enter_context(processes.Process(command, tmp_path, env, **options))
+
     with ExitStack() as started:
-        yield lambda *command, **options: started.enter_context(processes.Process(command, tmp_path, **options))
+        yield start
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ from tests.support.nodes import free_port
 from tests.support.processes import XCHAIN, backfill, command
 from xchain.core import indexes
 
+pytestmark = pytest.mark.cold
+
 
 def status():
     return json.loads(command("status", "--json"))

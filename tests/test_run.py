@@ -21,6 +21,8 @@ from tests.support.databases import POSTGRES
 from tests.support.nodes import ScriptedNode, free_port
 from tests.support.processes import XCHAIN, backfill, eventually
 
+pytestmark = pytest.mark.cold
+
 
 def has_all(api, node):
     return api.chain().get("ranges") == [[0, node.chain.head]] and api.hashes() == node.hashes()

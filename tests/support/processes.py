@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -33,20 +34,25 @@ def backfill_all(node, *options):
 
 def eventually(check, seconds=60):
     """The first true result of `check`."""
-    deadline = time.monotonic() + seconds
+    deadline = (asked := time.monotonic()) + seconds
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.02)
+        now = time.monotonic()
+        assert now < deadline, f"still false after {seconds} s"
+        time.sleep(min(max(0.02, 2 * (now - asked)), 0.3))  # a costly check would starve what it waits for
+        asked = time.monotonic()
     return result
 
 
-class Process(subprocess.Popen):
-    def __init__(self, command, folder, env=None, **options):
+def _environment(env):
+    inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONSAFEPATH")}
+    return inherited | (env or {})
+
+
+class _Logged:
+    def _new_log(self, folder):
         self._log = folder / f"{uuid.uuid4().hex[:8]}.log"
-        inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONSAFEPATH")}
-        options = {"cwd": folder, "stdin": subprocess.DEVNULL, "start_new_session": True} | options
-        with self._log.open("w") as log:
-            super().__init__(list(map(str, command)), env=inherited | (env or {}), stdout=log, stderr=log, **options)
+        self._log.touch()
+        return self._log
 
     @property
     def output(self):
@@ -73,3 +79,40 @@ class Process(subprocess.Popen):
         self.kill()
         self.wait()
         print(self.output[-4000:])  # shown if the test failed
+
+
+class Process(_Logged, subprocess.Popen):
+    def __init__(self, command, folder, env=None, **options):
+        options = {"cwd": folder, "stdin": subprocess.DEVNULL, "start_new_session": True} | options
+        with self._new_log(folder).open("w") as log:
+            super().__init__(list(map(str, command)), env=_environment(env), stdout=log, stderr=log, **options)
+
+
+class Forked(_Logged):
+    """Like a Process of a Python script, from a `warm.Parent`."""
+
+    def __init__(self, parent, command, folder, env=None):
+        self._parent, self.returncode = parent, None
+        self.pid = parent.ask((list(map(str, command[1:])), folder, _environment(env), self._new_log(folder)))
+
+    def poll(self):
+        if self.returncode is None:
+            self.returncode = self._parent.ask(self.pid)
+        return self.returncode
+
+    def wait(self, timeout=120):
+        eventually(lambda: self.poll() is not None, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def __enter__(self):
+        return self
