@@ -8,7 +8,6 @@ from typing import Any
 from django.core.cache import cache
 
 from indexer.models import Chain
-from xchain.core import installation
 from xchain.core.breaker import Breaker
 from xchain.core.complaints import Complaint
 
@@ -21,7 +20,7 @@ _complaint = Complaint(logging.getLogger(__name__), "the cache does not answer, 
 
 def key(chain: Chain, *parts: object) -> str:
     """Every removal of blocks raises the generation, so nothing from before one is found again."""
-    named = (installation.name(), chain.chain_id, chain.genesis_hash, chain.generation, parts)
+    named = (chain.chain_id, chain.genesis_hash, chain.generation, parts)
     return f"api:{blake2b(repr(named).encode(), digest_size=16).hexdigest()}"
 
 

@@ -14,3 +14,5 @@ atexit.register(shutil.rmtree, os.environ["XCHAIN_HOME"], ignore_errors=True)
 from settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+# One process opens many databases here.
+CACHES["default"]["KEY_FUNCTION"] = "xchain.core.installation.cache_key"  # noqa: F405

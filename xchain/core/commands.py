@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import Error, connection
+from django.db import Error as DatabaseError
+from django.db import connection
 
 from xchain.core.errors import XchainError, one_line
 from xchain.core.http import check_url
@@ -33,6 +34,10 @@ def url(*schemes: str) -> Callable[[str], str]:
             raise argparse.ArgumentTypeError(error) from None
 
     return parse
+
+
+class Error(CommandError):
+    """Django prints its name before the cause."""
 
 
 class Command(BaseCommand):
@@ -65,11 +70,11 @@ class Command(BaseCommand):
     def execute(self, *args: Any, **options: Any) -> str | None:
         try:
             return super().execute(*args, **options)
-        except (XchainError, Error) as error:
+        except (XchainError, DatabaseError) as error:
             cause: BaseException | None = error
             while cause := cause and cause.__context__:
                 if isinstance(cause, KeyboardInterrupt):
                     raise cause from None  # it broke off a query, and the clean-up failed
-            raise CommandError(
+            raise Error(
                 error if isinstance(error, XchainError) else f"the database failed: {one_line(error)}"
             ) from error

@@ -17,7 +17,7 @@ class Command(commands.Command):
     def add_arguments(self, parser: ArgumentParser) -> None:
         add = parser.add_argument
         which = parser.add_mutually_exclusive_group(required=True)
-        which.add_argument("--chain", type=shared.chain_id, metavar="ID")
+        which.add_argument("--chain", type=shared.chain_id, metavar="ID", help="an EVM chain")
         streams.add_option(which, "an XChain replica")
         add("--to", type=commands.whole_number(-1, keys.MAX_BLOCK - 1), required=True, metavar="N",
             help="the last block to keep; -1 keeps none")  # fmt: skip
