@@ -20,7 +20,6 @@ def of_chain(chain: Chain) -> dict[str, Any]:
     gaps = []
     if known:
         gaps = spans.subtract(range(known[0].start if chain.start is None else chain.start, known[-1].stop), indexed)
-    final = None if tip is None else max(tip, chain.head or 0) - chain.deepest_reorg
     return {
         "chain_id": chain.chain_id,
         "profile": chain.profile,
@@ -32,7 +31,7 @@ def of_chain(chain: Chain) -> dict[str, Any]:
         "lag_seconds": _lag_seconds(chain, tip),
         "leader": None if not chain.leader else "live" if presence.live().filter(pk=chain.leader).exists() else "down",
         "paused": chain.paused,
-        "finalized": min(final, tip) if tip is not None and final is not None and final >= 0 else None,
+        "finalized": chain.finalized(tip),
         "reorg_limit": chain.deepest_reorg,
         "reorgs": chain.reorgs.count(),
         "ranges": pairs(indexed),

@@ -23,14 +23,13 @@ def chains() -> Json:
 def chain(chain: Chain) -> Json:
     """One chain, and how far it is indexed."""
     done, latest = progress(chain), tip(chain)
-    final = -1 if latest is None else min(max(latest, chain.head or 0) - chain.deepest_reorg, latest)
     return {
         "chain_id": chain.chain_id,
         "profile": chain.profile,
         "genesis_hash": presenters.hexed(chain.genesis_hash),
         "head": chain.head,
         "latest_indexed": latest,
-        "finalized": final if final >= 0 else None,
+        "finalized": chain.finalized(latest),
         "ranges": pairs(done[CORE]),
         "gaps": pairs(spans.subtract(range(latest or 0), done[CORE])),
         "stages": {name: pairs(done[name]) for name in stages.BY_NAME},

@@ -51,6 +51,11 @@ class Chain(models.Model):
     def deepest_reorg(self) -> int:
         return Profile(self.profile).reorg_limit if self.reorg_limit is None else self.reorg_limit
 
+    def finalized(self, tip: int | None) -> int | None:
+        """The highest block, up to the stored `tip`, that no reorg may replace."""
+        final = -1 if tip is None else min(max(tip, self.head or 0) - self.deepest_reorg, tip)
+        return final if final >= 0 else None
+
     def key(self, block: int) -> int:
         return keys.pack(self.ordinal, block)
 

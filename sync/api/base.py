@@ -17,7 +17,7 @@ from sync import documents, service
 from sync.api import limits
 from sync.records import DB_TYPES, EVM, Document, Json, Stream, timestamp
 from sync.server.download import Busy, Download
-from xchain.core.access import client_address
+from xchain.core.access import client_address, cors_origin
 from xchain.core.errors import XchainError
 
 log = logging.getLogger(__name__)
@@ -107,12 +107,8 @@ class Route(APIView):
         return HttpResponse(status=204, headers=allowed if settings.SYNC.origins else {})
 
     def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
-        origin = request.headers.get("origin")
-        if origin and (origin in settings.SYNC.origins or settings.SYNC.origins == ["*"]):
-            self.headers |= {
-                "Access-Control-Allow-Origin": origin if origin in settings.SYNC.origins else "*",
-                "Vary": "Origin",
-            }
+        if origin := cors_origin(request.headers.get("origin")):
+            self.headers |= {"Access-Control-Allow-Origin": origin, "Vary": "Origin"}
         return super().finalize_response(request, response, *args, **kwargs)
 
     def handle_exception(self, exc: Exception) -> Response:

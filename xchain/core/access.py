@@ -37,6 +37,13 @@ def is_open_to(address: str) -> bool:
     return not settings.API_KEY and (settings.PUBLIC or is_loopback(address))
 
 
+def cors_origin(origin: str | None) -> str | None:
+    """What `Access-Control-Allow-Origin` says to a page of this origin, if CORS_ORIGIN admits it."""
+    if origin in settings.SYNC.origins:
+        return origin
+    return "*" if origin and settings.SYNC.origins == ["*"] else None
+
+
 class KeyAuthentication(BaseAuthentication):
     """Accepts `Authorization: Bearer <SYNC_API_KEY>`. The holder stays anonymous: the key grants reads alone."""
 
