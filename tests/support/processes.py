@@ -34,12 +34,11 @@ def backfill_all(node, *options):
 
 def eventually(check, seconds=60):
     """The first true result of `check`."""
-    deadline = (asked := time.monotonic()) + seconds
+    deadline, spent = time.monotonic() + seconds, time.thread_time()
     while not (result := check()):
-        now = time.monotonic()
-        assert now < deadline, f"still false after {seconds} s"
-        time.sleep(min(max(0.02, 2 * (now - asked)), 0.3))  # a costly check would starve what it waits for
-        asked = time.monotonic()
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        cost, spent = time.thread_time() - spent, time.thread_time()
+        time.sleep(min(max(0.02, 8 * cost), 0.3))  # a costly check would starve what it waits for
     return result
 
 
