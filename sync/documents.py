@@ -19,7 +19,7 @@ PIECE_BYTES = 2**19
 MAX_VALUES = 2**22  # in an event, or in a reply that is not streamed
 _MAX_ROW_TOKENS = 2**20  # strings, brackets and commas
 _MAX_SPACES = 2**16
-_MAX_FIELD_BYTES = 2**16  # of all that is not rows: the fields, and the names of the tables
+_MAX_FIELD_BYTES = 2**18  # of all that is not rows: the fields, and the names of the tables
 _SECTIONS = ("tables", "updated_rows", "edited_rows")
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|["{}\[\],]', re.DOTALL)  # a lone quote starts an unfinished string
@@ -71,7 +71,7 @@ def decode(data: bytes | str, what: str) -> Any:
     try:
         value = msgspec.json.decode(data)
         # Rows are seldom nested at all, and counting is much quicker than looking.
-        if isinstance(value, dict | list) and data.count(b"{") + data.count(b"[") > len(value) + 1:
+        if isinstance(value, dict | list) and (data.find(b"[", 1) > 0 or data.count(b"{") > len(value)):
             shapes.check_depth(value.values() if isinstance(value, dict) else value)
     except (ValueError, RecursionError) as error:
         raise Refused(f"{what} is not valid JSON: {one_line(error)}") from None

@@ -80,7 +80,10 @@ REPLIES = {
     "nested more than 64 deep": (ask_source, bomb(b'{"a":' + b"[" * 64, b" ", 0, b"]" * 64 + b"}")),
     "a row of t is larger than 64 MiB": (read_snapshot, bomb(ROWS + b'{"a":"', b"a", 4000)),
     "a row of more than 1048576 strings": (read_snapshot, bomb(ROWS + b'{"a":', b"[", 4000)),
-    "more than 64 KiB of fields": (read_snapshot, bomb(b"{" + b"".join(b'"%d":[],' % n for n in range(9999)), b" ", 0)),
+    "more than 256 KiB of fields": (
+        read_snapshot,
+        bomb(b"{" + b"".join(b'"%0999d":[],' % n for n in range(999)), b" ", 0),
+    ),
     "expands too far": (read_snapshot, bomb(ROWS, b'{"a":1},', 4000)),
     "long run of spaces": (read_snapshot, bomb(ROWS, b" ", 4000)),
 }
@@ -130,8 +133,14 @@ def test_the_replies_for_one_block_have_a_limit_together(node, settings):
     assert len(node.calls("eth_getBlockByNumber")) < 200
 
 
-def calls(depth):
-    return b'[{"result":' + b'{"type":"CALL","calls":[' * depth + b'{"type":"CALL"}' + b"]}" * depth + b"}]"
+def calls(depth, leaves=1):
+    return (
+        b'[{"result":'
+        + b'{"type":"CALL","calls":[' * depth
+        + b",".join([b'{"type":"CALL"}'] * leaves)
+        + b"]}" * depth
+        + b"}]"
+    )
 
 
 def page(rows):
@@ -151,6 +160,10 @@ FRAME = wire.encode([1, 0, None, None, None, None, None, b"", b"", None, True])
 TABLE = "CREATE TABLE t (a int DEFAULT {})".format
 INPUTS = {
     "nested more than 1025 deep": lambda: traces.from_call_tracer(calls(1026), [b""]),
+    "frames add up to more than 33554432": lambda: traces.from_call_tracer(calls(1000, 34_000), [b""]),
+    "depths add up to more than 33554432": lambda: read_page(
+        page([wire.encode([[[min(at, 1000), *msgspec.msgpack.decode(FRAME)[1:]] for at in range(35_000)]])])
+    ),
     "malformed trace: maximum recursion": lambda: traces.from_call_tracer(calls(10**5), [b""]),
     "expands to more than 256 MiB": lambda: read_page(zstandard.compress(bytes(MIB)) * 4000),
     "length <= 5000": lambda: read_page(page([b"\xc0"] * 5001)),

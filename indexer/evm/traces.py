@@ -19,6 +19,7 @@ REVERTED = "execution reverted"
 _KIND_OF = {name: kind for kind, word in enumerate(KINDS) for name in (word, word.upper())} | {"suicide": SELFDESTRUCT}
 _MAX_UINT64 = 2**64 - 1
 MAX_DEPTH = 1025  # the call that fails for its depth has a frame too
+MAX_TOTAL_DEPTH = 2**25  # of a block's frames: the address of each is as long as it is deep
 
 # Calls nest 1,024 deep, and the JSON parser recurses twice for each.
 RECURSION_LIMIT = 3000
@@ -125,7 +126,10 @@ def from_call_tracer(reply: Json, hashes: Sequence[bytes]) -> list[list[Frame]]:
                 raise NotReady(f"the node could not trace transaction {index}: {one_line(entry.error, 100)}")
         if len(traced) > len(hashes):
             raise Invalid("the node sent more traces than the block has transactions")
-        return [_flatten(entry.result) for entry in traced if entry.result]
+        found = [_flatten(entry.result) for entry in traced if entry.result]
+        if sum([frame.depth for frames in found for frame in frames]) > MAX_TOTAL_DEPTH:
+            raise Invalid(f"the depths of its frames add up to more than {MAX_TOTAL_DEPTH}")
+        return found
 
 
 def _flatten(root: _Call) -> list[Frame]:

@@ -202,8 +202,11 @@ def to_block(raw: msgspec.Raw) -> tuple[Block, bool]:
 def to_frames(raw: msgspec.Raw) -> list[list[Frame]] | None:
     if (transactions := read(raw, TracesRow)) is None:
         return None
+    total = 0
     for rows in transactions:
         depths = [row[0] for row in rows]
+        if (total := total + sum(depths)) > traces.MAX_TOTAL_DEPTH:
+            raise Refused(f"its page has a block whose frames' depths add up to more than {traces.MAX_TOTAL_DEPTH}")
         if depths[:1] != [0] or any(not 1 <= depth <= above + 1 for above, depth in pairwise(depths)):
             raise Refused("its page is malformed: a trace is not a tree")
     return [[Frame(*row) for row in rows] for rows in transactions]

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 MAX_DEPTH = 64  # of JSON that is stored and served again
 _UNCOUNTED = bytes(set(range(256)) - set(b'",[{'))
 _STEP = 2**20
+_NESTING = frozenset((dict, list))
 
 
 def has_more_values(text: bytes | bytearray, most: int) -> bool:
@@ -30,9 +32,9 @@ def has_more_values(text: bytes | bytearray, most: int) -> bool:
 def check_depth(values: Iterable[Any]) -> None:
     """Takes the members of a list or object, and raises ValueError."""
     for _ in range(MAX_DEPTH):
-        if not (nested := [value for value in values if type(value) in (dict, list)]):
+        if not (nested := [value for value in values if type(value) in _NESTING]):
             return
-        values = [member for value in nested for member in (value.values() if type(value) is dict else value)]
+        values = chain.from_iterable(value.values() if type(value) is dict else value for value in nested)
     raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
