@@ -243,3 +243,9 @@ def test_rows_are_written_in_the_order_of_their_models_fields():
     ):
         names = tuple(field.name for field in model._meta.concrete_fields)
         assert names[-len(record.__struct_fields__) :] == record.__struct_fields__
+
+
+def test_a_token_for_a_missing_login_is_refused_on_a_new_database(new_database):
+    new_database(migrated=False)
+    with pytest.raises(CommandError, match="user ada does not exist"):
+        command("drf_create_token", "ada")

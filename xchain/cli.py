@@ -28,6 +28,7 @@ usage: xchain COMMAND [OPTIONS]
   export LIST           write a list as CSV, JSON Lines or Parquet
   search rebuild        fill a new index at SEARCH_URL from the stored blocks
   createsuperuser       add a login for /admin/
+  drf_create_token NAME print that login's token, for writes by REST
 
 `xchain COMMAND --help` lists a command's options.
 """
