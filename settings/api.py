@@ -3,7 +3,7 @@
 from settings import environment as _env
 
 API_APPS = ["rest_framework.authtoken", "drf_spectacular", "drf_spectacular_sidecar"]
-API_MIDDLEWARE = ["explorer_api.cors.middleware"]
+API_MIDDLEWARE = ["explorer_api.cors.middleware", "explorer_api.outages.DatabaseAway"]
 
 # Requests a minute from one client. Unless it is set, clients on this machine have no limit.
 API_RATE = 0 if _env.text("XCHAIN_API_RATE") == "0" else max(int(_env.positive("XCHAIN_API_RATE", 3000)), 1)

@@ -3,20 +3,25 @@
 import json
 import os
 import re
+import signal
 import socket
 import stat
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import redis
 from django.contrib.auth.models import User
+from django.core.management import CommandError
 from django.db import connection
 from django.test import Client
 
 from tests.support import cluster, services
 from tests.support.ledger_model import Chain, Indexer
 from tests.support.network import fetch
-from tests.support.processes import XCHAIN, backfill, eventually
+from tests.support.processes import XCHAIN, backfill, command, eventually
+from tests.support.replicas import Server
 from xchain.console import logins
 from xchain.core import installation
 
@@ -86,3 +91,50 @@ def test_a_job_that_kills_every_worker_ends_a_backfill(new_database, node, spawn
             client.delete(key)
     assert (done.returncode, done.output.count("planned again")) == (1, 2)
     assert "workers keep dying over a history job for blocks 0-" in done.output
+
+
+@pytest.mark.cold
+def test_a_kill_leaves_no_file_and_no_warning(sqlite, new_node, spawn, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    node, env = new_node(80), sqlite.env | {"TMPDIR": str(scratch)}
+    node.on("eth_getBlockByNumber", 20, lambda block: process.kill() or block)  # a worker asks for that
+    process = spawn(*XCHAIN, "backfill", "--rpc", node.url, "--workers=2", "--core-only", env=env)
+    helpers = eventually(lambda: len(found := psutil.Process(process.pid).children()) > 1 and found)
+    assert process.finish().returncode == -signal.SIGKILL
+    eventually(lambda: not any(map(_runs, helpers)))
+    assert (list(scratch.iterdir()), "leaked" in process.output) == ([], False)
+
+
+def _runs(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+def test_a_source_that_is_behind_a_reorg_raises_no_alert(node, new_database, spawn, caplog):
+    source = new_database()
+    backfill(node)
+    server = Server(spawn, source)
+    node.reorg(3, 4)
+    new_database()
+    with pytest.raises(CommandError, match="the anchor confirms no source's tip"):
+        command("replicate", "--source", server.url, "--anchor", node.url, "--core-only")
+    assert ("passing over the source" in caplog.text, "DISCREPANCY_ALERT" in caplog.text) == (True, False)
+    assert "disputed" not in command("status")
+
+
+@pytest.mark.parametrize("path", ["/api/v1/chains/138/blocks", "/chains/138/blocks", "/api?module=logs&action=getLogs"])
+def test_a_lost_database_session_is_no_fault_of_the_server(new_database, node, path):
+    new_database("postgresql")
+    backfill(node, "--to", 3)
+
+    def end_session(execute, query, *more):
+        if "indexer_chain" in query:
+            execute("SELECT pg_terminate_backend(pg_backend_pid())", None, *more[1:])
+        return execute(query, *more)
+
+    client = Client(headers={"host": "localhost", "accept": "text/html"})
+    with connection.execute_wrapper(end_session):
+        reply = client.get(path)
+    assert (reply.status_code, "The database failed" in reply.text) == (503, True)
+    connection.close()
+    assert client.get(path).status_code == 200

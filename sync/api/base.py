@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
+from django.db import Error
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 from rest_framework import exceptions
@@ -121,7 +122,7 @@ class Route(APIView):
             self.headers["Retry-After"] = "30"
             exc = Failure(503, "Too many snapshots at once. Try again later.", "SNAPSHOT_BUSY")
         if not isinstance(exc, Failure):
-            log.error("%s failed: %s", type(self).__name__, exc, exc_info=not isinstance(exc, XchainError))
+            log.error("%s failed: %s", type(self).__name__, exc, exc_info=not isinstance(exc, XchainError | Error))
             exc = Failure(500, "Internal server error")
         return Response(exc.body, exc.status)
 

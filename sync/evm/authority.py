@@ -1,5 +1,6 @@
 """Settles which chain is real: by a pinned block, by an anchor node, or by a majority of the sources."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +17,8 @@ from sync.evm import replication
 from sync.evm.upstream import Lie, Upstream
 from xchain.core import spans
 from xchain.core.errors import XchainError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -52,6 +55,7 @@ class Authority:
         self._surveyed_at = -float("inf")
         self._window: dict[int, bytes] = {}
         self._pin_checked: set[Upstream] = set()
+        self._forked: set[Upstream] = set()  # near their tips, as every reorg has them for a moment
 
     def _reload(self) -> None:
         self.settings = replication.current(self.chain)
@@ -162,7 +166,10 @@ class Authority:
             real = majority(votes.values(), len(self.active))
         if len({*votes.values(), real} - {None}) > 1:
             self._judge(number, real, votes, pinned)
-        return real, [source for source, theirs in votes.items() if theirs == real and source in self.active]
+        holders = [source for source, theirs in votes.items() if theirs == real and source in self.active]
+        if len(holders) == len(self.active):
+            self._forked.clear()
+        return real, holders
 
     def _judge(self, number: int, real: bytes | None, votes: Mapping[Upstream, bytes], pinned: bool) -> None:
         """Near its own tip a source may merely be on a fork that it will leave."""
@@ -173,7 +180,11 @@ class Authority:
         if real:
             for source in [source for source in votes if votes[source] != real]:
                 cause = _contradiction(number, votes[source], real)
-                self.drop(source, cause) if source in final else replication.dispute(self.chain, source.url, cause)
+                if source in final:
+                    self.drop(source, cause)
+                elif source not in self._forked:
+                    self._forked.add(source)
+                    log.warning("%s: passing over the source %s: %s", self.chain, source, cause)
         elif not self._anchor and final == set(self.active):
             hashes = ", ".join(f"{source} has 0x{theirs.hex()}" for source, theirs in votes.items())
             replication.halt(self.chain, f"the sources have no majority on block {number}: {hashes}")

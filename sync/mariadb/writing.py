@@ -160,6 +160,8 @@ class Writer:
             self._balances.write(above=_PENDING_ACCOUNTS)
 
     def _add_rewards(self, part: Part) -> None:
+        if any(isinstance(value, list | dict) for name in REWARD_IDENTITY for value in part.column(name)):
+            raise Refused("a row of validator_rewards has a list or an object in its key")
         self._note("block_index", heights := integers(part, "block_index"))
         self.rewards.append(only(part, (height < self._update.first for height in heights)))
         latest = dict(zip(zip(*map(part.column, REWARD_IDENTITY), strict=True), part.rows, strict=True))

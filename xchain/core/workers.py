@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
-from multiprocessing import forkserver
+from multiprocessing import forkserver, util
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,6 +21,8 @@ CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["xchain.preload"])
 JOB_MODULES = ("indexer.history", "indexer.stages.runner", "sync.evm.replica")
 LOST = (BrokenExecutor, EOFError, ConnectionError)  # a worker has died, or the process that they are forked from
+SOCKET_FOLDER = "_XCHAIN_SOCKET_FOLDER"
+_QUIET_TRACKER = "ignore:resource_tracker:UserWarning"
 _held: dict[Executor, Connection] = {}  # workers exit when their pool's end of the pipe closes
 _closing = threading.Lock()
 
@@ -35,6 +37,10 @@ def warm_up(*, needed: bool = False) -> None:
         return
     # Left alone, that process would import from the working directory first, where `settings` may be anyone's.
     os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)))
+    # After a kill, that process removes its socket's folder. Python's tracker removes the semaphores, unannounced.
+    os.environ[SOCKET_FOLDER] = util.get_temp_dir()
+    if _QUIET_TRACKER not in sys.warnoptions:
+        sys.warnoptions.append(_QUIET_TRACKER)
     forkserver.ensure_running()
 
 
