@@ -123,6 +123,11 @@ def test_traces_of_both_formats(database):
     assert len(outcomes) == 3
 
 
+def test_a_frame_below_one_without_a_recipient_has_no_sender():
+    [[_, child]] = traces.from_call_tracer(b'[{"result":{"type":"CALL","to":"","calls":[{"type":"CALL"}]}}]', [b""])
+    assert child.sender is None
+
+
 def test_envelopes_and_state(sqlite, new_node, settings):
     settings.RETRY_SECONDS = 0.00001
     node = new_node(12)

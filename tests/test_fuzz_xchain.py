@@ -13,6 +13,7 @@ from sync.client.peer import Peer
 from sync.errors import Divergence, Refused
 from sync.hub import Hub
 from sync.mariadb import ddl, schema
+from sync.mariadb.layouts import REWARD_IDENTITY
 from tests.support import mutation
 from tests.support.mariadb import recorded
 from tests.support.mutation import Mutator, reworded, tries
@@ -92,6 +93,30 @@ def test_events(replica_of, kind):
     assert len(outcomes) == 2
 
 
+def test_tables_that_the_recorded_events_lack(replica_of):
+    replica, database, _ = replica_of("indexer")
+    event = next(event for event in map(json.loads, events("indexer", STAGES[2])) if event["type"] == "block")
+    tables, newest = replica.database.store(replica._session).catalog.tables, event["data"]["actions"][-1]
+    names = sorted({*tables, *replica.layout.known}) + ["validator_rewards"] * 10  # which has rules of its own
+    usual = ("id", "block_index", "action_index", *REWARD_IDENTITY)
+    before, outcomes = database.content(), Counter()
+    for rng in tries(100):
+        table, section = rng.choice(names), rng.choice(["data", "data", "updated_rows", "edited_rows"])
+        texts = {name for name, column in tables.get(table, {}).items() if column.kind != "int"}
+        row = {name: newest.get(name, "1" if name in texts else 1) for name in tables.get(table, usual)}
+        row[rng.choice(list(row))] = rng.choice([None, [], {}, "{x}'", -1, 10**30, 1.5, 1])
+        with mutation.noting(section, table, row):
+            try:
+                update = replica.parse_event(event | {section: event.get(section, {}) | {table: [row]}})
+                with suppress(Refused):
+                    replica.claim(update, rng.random() < 0.5)
+                outcome(replica, update)
+                outcomes["accepted"] += 1
+            except (Refused, Divergence):
+                outcomes["refused"] += 1
+    assert (len(outcomes), database.content()) == (2, before)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_catch_ups(replica_of, kind):
     replica, database, source = replica_of(kind)
@@ -112,6 +137,17 @@ def test_catch_ups(replica_of, kind):
             except (Refused, Divergence):
                 outcomes["refused"] += 1
     assert (len(outcomes), database.content()) == (2, before)
+
+
+@pytest.mark.parametrize("value", [None, 2**64 - 1])
+def test_an_id_is_not_made_up_and_cannot_use_up_the_counter(replica_of, value):
+    replica, database, _ = replica_of("decoder")
+    row = recorded("decoder", f"{STAGES[2]}/source-rows")["events"][0] | {"id": value}
+    event = next(event for event in map(json.loads, events("decoder", STAGES[2])) if event["type"] == "block")
+    event["data"]["events"], before = [row], database.sql("SHOW CREATE TABLE events")
+    with pytest.raises(Refused, match=r"events\.id holds an id that is null, or not below"):
+        outcome(replica, replica.parse_event(event))
+    assert database.sql("SHOW CREATE TABLE events") == before
 
 
 def test_bootstraps(replica_of):

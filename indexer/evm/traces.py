@@ -149,7 +149,7 @@ def _flatten(root: _Call) -> list[Frame]:
         )  # fmt: skip
         if call.calls:
             _check_depth(depth + 1)
-            running_as = call.sender if kind in (DELEGATECALL, CALLCODE) else call.to
+            running_as = call.sender if kind in (DELEGATECALL, CALLCODE) else call.to or None
             waiting += [(child, depth + 1, success, running_as) for child in reversed(call.calls)]
     return frames
 

@@ -8,7 +8,7 @@ from sync import documents
 from sync.errors import Misfit, Refused
 from sync.mariadb.catalog import Table
 from sync.mariadb.session import quote
-from sync.records import Part
+from sync.records import MAX_HEIGHT, Part
 from xchain.core.errors import one_line
 
 _STATEMENT_BYTES = 2**20
@@ -31,6 +31,9 @@ def statements(
                 slot, literals = _literals(escape, table[name].kind, values)
             except (TypeError, ValueError, KeyError, OverflowError):
                 raise Misfit(f"{part.table}.{name} holds a value that is not of its type") from None
+            # MariaDB would make one up for a null, and a huge one uses up its counter, even if that is rolled back.
+            if table[name].automatic and part.section and (None in values or max(values) >= MAX_HEIGHT):
+                raise Refused(f"{part.table}.{name} holds an id that is null, or not below 2^53")
             names.append(quote(name))
             slots.append(slot)
             columns.append(literals)
