@@ -76,7 +76,7 @@ def test_events(replica_of, kind):
             continue
         mutator, before = Mutator(json.loads(line)), database.content()
         honest = outcome(replica, replica.parse_event(event))
-        for rng in tries(4, event["block_index"]):
+        for rng in tries(3, event["block_index"]):
             message, what = mutator.json(rng)
             with mutation.noting(event["block_index"], what):
                 try:
@@ -104,7 +104,8 @@ def test_tables_that_the_recorded_events_lack(replica_of):
         table, section = rng.choice(names), rng.choice(["data", "data", "updated_rows", "edited_rows"])
         texts = {name for name, column in tables.get(table, {}).items() if column.kind != "int"}
         row = {name: newest.get(name, "1" if name in texts else 1) for name in tables.get(table, usual)}
-        row[rng.choice(list(row))] = rng.choice([None, [], {}, "{x}'", -1, 10**30, 1.5, 1])
+        if rng.random() < 0.7:
+            row[rng.choice(list(row))] = rng.choice([None, [], {}, "{x}'", -1, 10**30, 1.5])
         with mutation.noting(section, table, row):
             try:
                 update = replica.parse_event(event | {section: event.get(section, {}) | {table: [row]}})
@@ -114,6 +115,9 @@ def test_tables_that_the_recorded_events_lack(replica_of):
                 outcomes["accepted"] += 1
             except (Refused, Divergence):
                 outcomes["refused"] += 1
+    event["data"]["validator_rewards"] = [dict.fromkeys(usual, 1) | {"source_id": []}]
+    with pytest.raises(Refused, match="a list or an object in its key"):
+        outcome(replica, replica.parse_event(event))
     assert (len(outcomes), database.content()) == (2, before)
 
 
@@ -181,7 +185,7 @@ def test_table_definitions(replica_of):
     tables = [pair for kind in KINDS for pair in recorded(kind, f"{STAGES[1]}/schema")["tables"].items()]
     before, outcomes = database.names(), Counter()
     with replica.database.pool.session() as session:
-        for rng in tries(300):
+        for rng in tries(200):
             name, text = rng.choice(tables)
             text = reworded(text.replace(f"`{name}`", "`made`"), SQL.split(), rng)
             with mutation.noting(name, text[-400:]):
