@@ -25,8 +25,8 @@ from benchmarks.soak_system import Member, System
 _STEPS, _STEP_SECONDS = 20, 1  # of a round
 _FEWEST_ROUNDS = 6
 _RECOVERY_SECONDS = 120
-# Caches and pools fill up to their bounds, and come and go with the faults.
-_ALLOWED = {"Memory, MB": 8, "Threads": 3, "Sockets": 3, "Sessions": 3, "Descriptors": 6, "Processes": 2, "Files": 0}
+# Caches and pools fill and drain with the faults. Workers need two processes and two files once they have been used.
+_ALLOWED = {"Memory, MB": 8, "Threads": 3, "Sockets": 3, "Sessions": 3, "Descriptors": 6, "Processes": 2, "Files": 2}
 
 Usage = dict[str, int]
 

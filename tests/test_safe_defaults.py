@@ -2,10 +2,12 @@
 
 import json
 import os
+import platform
 import re
 import signal
 import socket
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from django.test import Client
 from tests.support import cluster, services
 from tests.support.ledger_model import Chain, Indexer
 from tests.support.network import fetch
-from tests.support.processes import XCHAIN, backfill, command, eventually
+from tests.support.processes import ROOT, XCHAIN, backfill, command, eventually
 from tests.support.replicas import Server
 from xchain.console import logins
 from xchain.core import installation
@@ -138,3 +140,21 @@ def test_a_lost_database_session_is_no_fault_of_the_server(new_database, node, p
     assert (reply.status_code, "The database failed" in reply.text) == (503, True)
     connection.close()
     assert client.get(path).status_code == 200
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_servers_threads_share_their_free_memory(sqlite, spawn):
+    script = """if True:
+        import ctypes, threading, django
+        django.setup()
+        from xchain import server
+        server.prepare()
+        together = threading.Barrier(5)
+        for _ in range(4):
+            threading.Thread(target=lambda: (bytearray(5000), together.wait())).start()
+        together.wait()
+        ctypes.CDLL(None).malloc_stats()"""
+    done = spawn(
+        sys.executable, "-c", script, env=sqlite.env | {"DJANGO_SETTINGS_MODULE": "settings"}, cwd=ROOT
+    ).finish()
+    assert re.findall(r"Arena \d+", done.output) == ["Arena 0"]

@@ -19,7 +19,7 @@ from django.db import connection
 from indexer import chains
 from sync import service, standing
 from xchain.console import logins
-from xchain.core import presence, schema, workers
+from xchain.core import allocator, presence, schema, workers
 from xchain.core.access import is_loopback
 from xchain.core.commands import whole_number
 from xchain.core.errors import XchainError
@@ -53,6 +53,7 @@ def open_port(host: str, port: int) -> socket.socket:
 
 
 def prepare() -> None:
+    allocator.share_one_arena()
     for name in settings.UNSUPPORTED:
         log.warning("%s is set, but has no effect", name)
     schema.prepare(logins=True)
