@@ -167,6 +167,6 @@ def test_damaged_calldata_and_logs():
                 found = interface.call(fragment.selector + data, {}, fragment.kind)
             if found:
                 decoded += 1
-                assert can_be_served([found.arguments, found.reason])
+                assert can_be_served([found.arguments, fragment.kind == "error" and found.reason])
                 assert len(terms(bytes(20), fragment.name, found.arguments)) <= 5 + len(data) // 16
     assert decoded > 100
