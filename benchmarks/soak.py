@@ -94,6 +94,8 @@ def soak(system: System, minutes: float, counts: Counter[str], failures: list[st
                 print(f"round {len(rounds)}, {member.name}: {own}", file=sys.stderr)
     finally:
         for member, watcher in watchers.items():
+            if not (watcher.is_alive() or watcher.faults):
+                failures.append(f"the watch on the XChain rows of the {member.name} has failed")
             watcher.done = True
             watcher.join()
             failures += [f"{member.name} showed wrong XChain rows: {fault}" for fault in watcher.faults]
