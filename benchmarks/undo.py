@@ -21,13 +21,22 @@ def main() -> None:
     (access,) = chains.connect([sys.argv[1]], chains.Choices(), following=False)
     chain, source, runner = access.chain, access.source(), Runner(access, stages.ALL, count=1)
     top, pairs = source.head_number(), []
+
+    def index(number: int) -> None:
+        source.node.call("replay_setHead", number, about="head")
+        assert ingest(chain, source, range(number, number + 1), history=False).written
+        runner.catch_up(range(number + 1), lambda done, total: None)
+        assert not runner.errors
+
+    # The backfill read every token at its last block, whose loss has them all read again. A follower's are spread.
+    reorgs.rollback(chain, top - 2)
+    index(top - 1)
+    index(top)
     for _ in range(15):
         began = time.perf_counter()
         reorgs.rollback(chain, top - 1)
         undone = time.perf_counter()
-        assert ingest(chain, source, range(top, top + 1), history=False).written
-        runner.catch_up(range(top + 1), lambda done, total: None)
-        assert not runner.errors
+        index(top)
         pairs.append((undone - began, time.perf_counter() - undone))
     print(*(1000 * median(column) for column in zip(*pairs, strict=True)))
 

@@ -14,7 +14,7 @@ from xchain.core.errors import XchainError
 CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # the last four are full-width
-_ROW_GROUP = 20_000
+_ROW_GROUP_BYTES = 12 * 2**20
 
 
 class Orphaned(XchainError):
@@ -96,7 +96,7 @@ def write_parquet(file: IO[bytes], shapes: Json, pages: Iterable[list[Json]]) ->
                 group.append(arrow.RecordBatch.from_pylist(flat, schema))
             except OverflowError:
                 raise XchainError("a number does not fit Parquet's 64 bits; export CSV or JSON Lines") from None
-            if sum(map(len, group)) >= _ROW_GROUP:
+            if sum(batch.nbytes for batch in group) >= _ROW_GROUP_BYTES:
                 writer.write_table(arrow.Table.from_batches(group))
                 group = []
         writer.write_table(arrow.Table.from_batches(group, schema))

@@ -13,7 +13,7 @@ _NESTING = frozenset((dict, list))
 
 def has_more_values(text: bytes | bytearray, most: int) -> bool:
     """Without parsing: it counts the commas and opening brackets outside strings."""
-    if len(text) <= most:
+    if len(text) <= 2 * most:  # each has a value or a closing bracket of its own
         return False
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
