@@ -249,3 +249,8 @@ def test_a_token_for_a_missing_login_is_refused_on_a_new_database(new_database):
     new_database(migrated=False)
     with pytest.raises(CommandError, match="user ada does not exist"):
         command("drf_create_token", "ada")
+
+
+def test_verify_does_not_pass_a_database_without_chains(sqlite):
+    with pytest.raises(CommandError, match="has no chains, so nothing was verified"):
+        command("verify")

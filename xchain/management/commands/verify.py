@@ -9,7 +9,7 @@ from indexer.models import Chain
 from sync import streams
 from sync.hub import Entry
 from xchain import operations
-from xchain.core import commands, schema
+from xchain.core import commands, database, schema
 from xchain.core.errors import XchainError
 from xchain.core.progress import progress
 
@@ -34,7 +34,7 @@ class Command(commands.Command):
         with_streams = options["stream"] or (settings.SYNC.enabled and options["chain"] is None)
         entries = streams.entries(options["stream"]) if with_streams else []
         if not (chosen or entries):
-            self.stdout.write("This database has no chains.")
+            raise XchainError(f"the database {database.name()} has no chains, so nothing was verified")
         faults = sum(self._verify(chain, not options["skip_senders"]) for chain in chosen)
         if faults := faults + sum(map(self._verify_stream, entries)):
             raise XchainError(operations.failed_checks(faults))
