@@ -1,5 +1,6 @@
 """What a default set-up must neither leak, nor do for ever."""
 
+import http.client
 import json
 import os
 import platform
@@ -8,6 +9,7 @@ import signal
 import socket
 import stat
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -158,3 +160,18 @@ def test_a_servers_threads_share_their_free_memory(sqlite, spawn):
         sys.executable, "-c", script, env=sqlite.env | {"DJANGO_SETTINGS_MODULE": "settings"}, cwd=ROOT
     ).finish()
     assert re.findall(r"Arena \d+", done.output) == ["Arena 0"]
+
+
+def test_a_stopping_server_closes_a_busy_connection_after_its_reply(sqlite, node, spawn):
+    backfill(node, "--to", 3)
+    server, asked, answer = spawn(*XCHAIN, "serve", "--port=0", env=sqlite.env), threading.Event(), threading.Event()
+    node.intercept = lambda request: asked.set() or (answer.wait(30) and None)
+    link = http.client.HTTPConnection(server.url.removeprefix("http://"))
+    link.request("GET", "/api?module=proxy&action=eth_gasPrice")
+    assert asked.wait(30)
+    server.terminate()
+    eventually(lambda: not any(own.status == "LISTEN" for own in psutil.Process(server.pid).net_connections()))
+    answer.set()
+    with link.getresponse() as reply:
+        assert (reply.status, reply.getheader("connection")) == (200, "close")
+    assert server.finish().returncode == 0

@@ -131,6 +131,13 @@ def _serve(listener: socket.socket) -> None:
             self._port.stopListening()
             self._stop_when_idle(time.monotonic() + _DRAIN_SECONDS)
 
+        async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
+            """A client that keeps its connection busy would hold up the stop, and then lose a request."""
+            if message["type"] == "http.response.start" and health.draining.is_set() and protocol.channel:
+                protocol.channel.persistent = False
+                protocol.setHeader(b"Connection", b"close")
+            await super().handle_reply(protocol, message)
+
         def _stop_when_idle(self, deadline: float) -> None:
             requests = [own for own, state in self.connections.items() if "disconnected" not in state]
             if time.monotonic() < deadline and any(isinstance(own, WebRequest) for own in requests):
