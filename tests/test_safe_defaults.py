@@ -5,12 +5,15 @@ import json
 import os
 import platform
 import re
+import shutil
 import signal
 import socket
 import stat
 import sys
+import tempfile
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -98,8 +101,16 @@ def test_a_job_that_kills_every_worker_ends_a_backfill(new_database, node, spawn
 
 
 @pytest.mark.cold
-def test_a_kill_leaves_no_file_and_no_warning(sqlite, new_node, spawn, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
+def test_a_temporary_folder_too_deep_for_a_socket_is_named(sqlite, node, spawn, tmp_path):
+    (deep := tmp_path / ("x" * 100)).mkdir()
+    done = spawn(*XCHAIN, "backfill", "--rpc", node.url, env=sqlite.env | {"TMPDIR": str(deep)}).finish()
+    assert (done.returncode, "Traceback" in done.output) == (1, False)
+    assert f"cannot start workers from {deep} (TMPDIR)" in done.output
+
+
+@pytest.mark.cold
+def test_a_kill_leaves_no_file_and_no_warning(sqlite, new_node, spawn, request):
+    request.addfinalizer(partial(shutil.rmtree, scratch := Path(tempfile.mkdtemp())))  # pytest's own is too deep
     node, env = new_node(80), sqlite.env | {"TMPDIR": str(scratch)}
     node.on("eth_getBlockByNumber", 20, lambda block: process.kill() or block)  # a worker asks for that
     process = spawn(*XCHAIN, "backfill", "--rpc", node.url, "--workers=2", "--core-only", env=env)

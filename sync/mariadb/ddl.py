@@ -40,7 +40,7 @@ class Definition:
     columns: dict[str, str]  # name: its clause
     types: dict[str, str]
     constraints: list[str]
-    keys: list[str]  # plain indexes, which can be built after the rows are in
+    keys: list[str]  # the indexes that can be built after the rows are in
     options: str
 
     def create(self, *, keys: bool = True) -> str:
@@ -101,10 +101,12 @@ def _parse(name: str, text: str) -> Definition:
     needs_keys = tree.find(exp.ForeignKey) or (
         tree.find(exp.AutoIncrementColumnConstraint) and not _automatic_key(tree)
     )
+    # Without a primary key, InnoDB orders the rows by a unique one.
+    later = (exp.IndexColumnConstraint, *[exp.UniqueColumnConstraint] * bool(tree.find(exp.PrimaryKey)))
     for item, clause in zip(items, clauses, strict=True):
         if isinstance(item, exp.ColumnDef) and item.kind and item.name not in definition.columns:
             definition.columns[item.name], definition.types[item.name] = clause, _type(item.kind)
-        elif isinstance(item, exp.IndexColumnConstraint) and not (needs_keys or item.args.get("kind")):
+        elif isinstance(item, later) and not (needs_keys or item.args.get("kind")):
             definition.keys.append(clause)
         else:
             definition.constraints.append(clause)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from sync.client.peer import Peer
 from sync.errors import Divergence, Refused, Unreachable
 from sync.mariadb.bookkeeping import OWN_TABLES
-from sync.mariadb.session import Session, SqlFailed
+from sync.mariadb.session import Duplicate, Session, SqlFailed
 from sync.mariadb.store import Store
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def define(session: Session, table: str, statement: str) -> None:
     try:
         session.define(statement)
     except (SqlFailed, Refused) as error:
-        if session.broken:
+        if session.broken or isinstance(error, Duplicate):  # a unique key that is built last finds bad rows
             raise
         raise Divergence("schema-apply-failed", -1, f"cannot make or alter the table {table}: {error}") from None
 

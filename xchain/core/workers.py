@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
@@ -15,6 +16,9 @@ from typing import Any
 
 from django.conf import settings
 from django.db import connection, connections
+
+from xchain.core import allocator
+from xchain.core.errors import XchainError
 
 # A plain fork would copy the locks and sockets of this process's threads.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -41,7 +45,10 @@ def warm_up(*, needed: bool = False) -> None:
     os.environ[SOCKET_FOLDER] = util.get_temp_dir()
     if _QUIET_TRACKER not in sys.warnoptions:
         sys.warnoptions.append(_QUIET_TRACKER)
-    forkserver.ensure_running()
+    try:
+        forkserver.ensure_running()
+    except OSError as error:  # a socket's path has about 100 bytes
+        raise XchainError(f"cannot start workers from {tempfile.gettempdir()} (TMPDIR): {error}") from None
 
 
 @contextmanager
@@ -84,6 +91,7 @@ def _start(lifeline: Connection, database: dict[str, Any], setup: Callable[..., 
 
 
 def tune_for_jobs() -> None:
+    allocator.reuse_buffers()
     gc.set_threshold(200_000)  # jobs make many objects and few cycles
 
 
