@@ -1,14 +1,17 @@
 """Call trees, from recorded replies and from anvil."""
 
 import json
+import time
 
 import pytest
 import zstandard
 
+from indexer import chains, stages
 from indexer.demo.node import Refusal
 from indexer.evm import traces
 from indexer.evm.errors import BlockError
 from indexer.models import Chain
+from indexer.stages.runner import Runner
 from tests.support import forge, shared
 from tests.support.databases import contents
 from tests.support.processes import backfill, backfill_all, command
@@ -291,6 +294,23 @@ def test_traces_turned_on_later_on_the_node(database, new_database, node, api):
     backfill_all(node)
     assert late == contents()
     assert late["InternalTransaction"]
+
+
+def test_traces_that_come_back_are_fetched_without_a_restart(sqlite, node, api, monkeypatch):
+    without_traces(node, refusal(-32601, "the method does not exist"))
+    backfill(node)
+    (access,) = chains.connect([node.url], chains.Choices(), following=True)
+    runner = Runner(access, [stages.BY_NAME["traces"]], count=1)
+
+    def coverage():
+        runner.catch_up(range(41), lambda done, total: None)
+        return api.get("internal-transactions")["coverage"]["status"]
+
+    assert coverage() == "unavailable"
+    node.behave()
+    assert coverage() == "unavailable"
+    monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 601)
+    assert coverage() == "complete"
 
 
 def test_a_stand_by_without_traces_does_not_make_them_unavailable(sqlite, new_node, api):

@@ -1,5 +1,6 @@
 """The contract of a stage."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ class Stage(ABC):
     in_order = False  # whether it can only go on from where it stopped
     from_start = False  # whether it needs the blocks below those asked for
     optional = False  # whether the index is well without it, so that its failure is no fault of the chain
+    resume_seconds = math.inf
     job_rows: Mapping[type[BlockRow], int]  # a job ends at the block in which a table reaches this many
     block_tables: tuple[type[BlockRow], ...] = ()  # emptied by key range
     other_bulk_tables: tuple[type[models.Model], ...] = ()
@@ -50,7 +52,7 @@ class Stage(ABC):
         """Do these blocks, or some of them, and commit that with `committing`. Returns news for the operator."""
 
     def resume(self, chain: Chain, source: NodeSource) -> None:  # noqa: B027
-        """Called once, before a process gives it work."""
+        """Called before a process gives it work, and again after every `resume_seconds`."""
 
     def has_chore(self, chain: Chain, progress: Progress) -> bool:
         """Whether it has work that belongs to no pending block."""

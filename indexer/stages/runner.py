@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 _NEWEST = 512  # blocks that go before older ones: Besu can trace no further back
 _WORTH_WORKERS = 400  # pending blocks, over all stages
 _IDLE_SECONDS = 0.25
+_GATHER_SECONDS = 2  # a full job costs less for each block, since busy accounts recur
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Runner:
         self._access, self._count, self._stop = access, count, stop
         self.chain, self.source = copy.copy(access.chain), access.source()
         self._stages = list(map(self.source.adapt, chosen))
-        self._resumed: set[str] = set()
+        self._resumed: dict[str, float] = {}  # when
         self._told: set[str] = set()
         self._failures: dict[str, int] = {}
         self._due: dict[str, float] = {}
@@ -68,6 +70,7 @@ class Runner:
     ) -> None:
         """Returns when no stage can do more, or `until` is set. Stages that failed are in `errors`."""
         most = 0
+        gathering: dict[str, float] = {}  # until when each stage lets a backfill's blocks pile up
         with self.new_crew() as crew:
             while not (self._stop and self._stop.is_set()):
                 if until and until.is_set():
@@ -86,8 +89,10 @@ class Runner:
                     crew.hire()
                 resting = [stage for stage in active if self._due.get(stage.name, 0) > time.monotonic()]
                 for stage in active:
-                    if stage not in resting:
-                        self._start_jobs(crew, stage, pending[stage.name], progress, generation)
+                    if stage not in resting and gathering.get(stage.name, 0) < time.monotonic():
+                        short = self._start_jobs(crew, stage, pending[stage.name], progress, generation)
+                        if short and until:
+                            gathering[stage.name] = time.monotonic() + _GATHER_SECONDS
                 if crew.running:
                     self._collect(crew)
                 elif (waiting and crew.hired) if self._stop else (waiting or resting):
@@ -99,25 +104,29 @@ class Runner:
         for job, outcome in crew.finished():
             self._learn_from(job.kind, outcome)
 
-    def _start_jobs(self, crew: Crew, stage: Stage, pending: list[range], progress: Progress, generation: int) -> None:
+    def _start_jobs(self, crew: Crew, stage: Stage, pending: list[range], progress: Progress, generation: int) -> bool:
+        """Returns whether a job that is less than full has been started."""
         own = [job for job in crew.running if job.kind == stage.name]
-        resuming = stage.name not in self._resumed
+        if time.monotonic() - self._resumed.get(stage.name, math.inf) > stage.resume_seconds and not own:
+            del self._resumed[stage.name]
+        resuming, short = stage.name not in self._resumed, False
         if own and (not stage.parallel or resuming):
-            return
+            return False
         free = spans.without(pending, [job.span for job in own if job.span])
         newest = range(progress[CORE][-1].stop - _NEWEST, progress[CORE][-1].stop) if progress[CORE] else range(0)
         # A chore waits for the newest blocks, and goes before history.
         urgent = spans.intersect(free, [newest]) if (self._stop or stage.parallel) and not stage.in_order else []
         if resuming or (not own and not urgent and stage.has_chore(self.chain, progress)):
             crew.start(StageJob(stage.name, None, generation, resuming))
-            return
+            return False
         if not own and not free:
             self.errors.pop(stage.name, None)  # what it failed at is no longer wanted
         while (not own or stage.parallel) and (room := crew.room(stage.name, free, first=not own)):
             first = next((part for whole in room for part in spans.intersect([whole], urgent)), room[0])
             span = store.leading_part(self.chain, first, stage.job_rows)
             crew.start(job := StageJob(stage.name, span, generation))
-            own, free = [*own, job], spans.without(free, [span])
+            own, free, short = [*own, job], spans.without(free, [span]), span == first
+        return short and not stage.parallel
 
     def _given_up(self, stage: Stage) -> bool:
         return self._stop is None and stage.name in self.errors
@@ -142,7 +151,7 @@ class Runner:
             if failures > 1 or name in self.errors:
                 self._due[name] = time.monotonic() + retry.delay(failures)
             return
-        self._resumed.add(name)
+        self._resumed.setdefault(name, time.monotonic())
         self._failures.pop(name, None)
         self.errors.pop(name, None)
         if news and name not in self._told:

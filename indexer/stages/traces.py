@@ -56,6 +56,7 @@ class TraceRows:
 class Traces(Stage):
     name = "traces"
     parallel = True
+    resume_seconds = 600
     job_rows = {Block: 5000, Transaction: 2500}
     block_tables = (Trace, InternalTransaction, CreatedContract)
 
@@ -94,6 +95,8 @@ class Traces(Stage):
 
     def resume(self, chain: Chain, source: NodeSource) -> None:
         """The node may have changed. A range whose newest block now has traces is tried again."""
+        for endpoint in source.node.endpoints:
+            endpoint.lacks.clear()
         for span in chain.indexed(UNAVAILABLE)[-_MOST_REPROBED:]:
             newest = Transaction.objects.filter(pk__range=chain.bounds(span.start, span[-1])).order_by("-pk")
             for number in map(keys.block_of, newest.values_list("pk", flat=True)[:1]):

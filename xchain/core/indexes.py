@@ -46,7 +46,8 @@ def build(tables: Tables) -> None:
                     cursor.execute(f"PRAGMA threads={min(cores(), 4)}")
                     cursor.execute("PRAGMA cache_size=-8192")
                 else:
-                    cursor.execute("SET maintenance_work_mem = '128MB'")
+                    # Several builds at once cost less than several workers on each.
+                    cursor.execute("SET maintenance_work_mem = '128MB'; SET max_parallel_maintenance_workers = 0")
                 cursor.execute(statement)
         finally:
             connection.close()
