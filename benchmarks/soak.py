@@ -119,8 +119,7 @@ def table(rounds: list[dict[Member, Usage]], failures: list[str]) -> Iterator[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
+    parser = argparse.ArgumentParser(description=__doc__, parents=[harness.COMMON])
     parser.add_argument("--minutes", type=float, default=5, help=f"but at least {_FEWEST_ROUNDS} rounds")
     options = parser.parse_args()
     logging.disable()
