@@ -91,7 +91,7 @@ class Runner:
                 for stage in active:
                     if stage not in resting and gathering.get(stage.name, 0) < time.monotonic():
                         short = self._start_jobs(crew, stage, pending[stage.name], progress, generation)
-                        if short and until:
+                        if short and until and not stage.needs:  # else its blocks come in piles already
                             gathering[stage.name] = time.monotonic() + _GATHER_SECONDS
                 if crew.running:
                     self._collect(crew)

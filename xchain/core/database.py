@@ -1,5 +1,6 @@
 """Locks and transactions, which SQLite and PostgreSQL spell differently."""
 
+import fcntl
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -28,7 +29,8 @@ def file_lock(what: str) -> BaseFileLock:
 def exclusive(name: str) -> Iterator[None]:
     """Hold a lock among all processes that use this database. It ends with its process."""
     if is_sqlite():
-        with file_lock(name).acquire(poll_interval=0.002):
+        with open(file_lock(name).lock_file, "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # FileLock polls, which costs each waiter a tenth of a core
             yield
         return
     key = lock_key(name)
