@@ -90,6 +90,7 @@ def measure(options, node: str, mode: str, backfill: bool) -> tuple[list[float],
 
 def main() -> None:
     parser = harness.arguments(__doc__)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", choices=MODES, action="append")
     options = parser.parse_args()
     harness.compile_xchain()
@@ -99,7 +100,8 @@ def main() -> None:
         )
         for mode in options.only or MODES:
             for meanwhile in ("", "A backfill"):
-                both = measure(options, node, mode, bool(meanwhile))
+                rounds = [measure(options, node, mode, bool(meanwhile)) for _ in range(options.rounds)]
+                both = [[delay for own in column for delay in own] for column in zip(*rounds, strict=True)]
                 cells = " | ".join(harness.spread(delays, 95, 0) for delays in both)
                 print(f"| {mode} | {meanwhile} | {cells} | {len(both[0])} |", flush=True)
 

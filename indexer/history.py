@@ -26,11 +26,12 @@ _JOB_SECONDS = 1
 @dataclass
 class Index(Job[Outcome]):
     span: range = field()
+    behind_head: bool = False
 
     kind = HISTORY
 
     def run(self, chain: Chain, source: BlockSource) -> Outcome:
-        return ingest(chain, source, self.span, history=True)
+        return ingest(chain, source, self.span, history=True, behind_head=self.behind_head)
 
 
 class History:
@@ -64,7 +65,8 @@ class History:
                     crew.hire()
                 while room := crew.room(HISTORY, free):
                     share = left // (2 * crew.count)  # smaller near the end, so that none idles
-                    crew.start(Index(span := room[0][: min(self._job_size, max(_FIRST_JOB, share))]))
+                    span = room[0][: min(self._job_size, max(_FIRST_JOB, share))]
+                    crew.start(Index(span, behind_head=bool(self._stop)))
                     free = spans.without(free, [span])
                 if not crew.running:
                     if self._stop or (next_due == math.inf and not elsewhere):

@@ -12,8 +12,11 @@ from indexer.models import Chain
 from indexer.rows import to_rows
 from indexer.sources import BlockSource
 from xchain.core import spans
+from xchain.core.database import is_sqlite
 
-_COMMIT_BYTES = 24 * 2**20  # of JSON behind one transaction: bounds memory, and the head's wait for SQLite
+# Of JSON behind one transaction.
+_COMMIT_BYTES = 24 * 2**20  # bounds memory
+_BRIEF_BYTES = 10 * 2**20  # bounds the head's wait for SQLite's one writer
 
 
 @dataclass
@@ -27,16 +30,23 @@ class Outcome:
 
 
 def ingest(
-    chain: Chain, source: BlockSource, span: range, *, history: bool, also: Callable[[], None] = lambda: None
+    chain: Chain,
+    source: BlockSource,
+    span: range,
+    *,
+    history: bool,
+    behind_head: bool = False,
+    also: Callable[[], None] = lambda: None,
 ) -> Outcome:
     """`also` is done in each transaction that writes blocks."""
+    most_bytes = _BRIEF_BYTES if behind_head and is_sqlite() else _COMMIT_BYTES
     started, outcome = time.monotonic(), Outcome()
     append = partial(store.append, chain, history=history, also=also)
     numbers: Sequence[int] = span
     try:
         for remaining in reversed(range(source.routes)):
             store.refresh(chain)
-            _pass(chain, source, numbers, outcome, append)
+            _pass(chain, source, numbers, outcome, append, most_bytes)
             if not (numbers := sorted(outcome.failed)):
                 break
             if remaining:
@@ -51,7 +61,12 @@ def ingest(
 
 
 def _pass(
-    chain: Chain, source: BlockSource, numbers: Sequence[int], outcome: Outcome, append: Callable[[store.Run], None]
+    chain: Chain,
+    source: BlockSource,
+    numbers: Sequence[int],
+    outcome: Outcome,
+    append: Callable[[store.Run], None],
+    most_bytes: int,
 ) -> None:
     def commit(run: store.Run) -> None:
         # A stored parent proves the chain. Without one, only the node's word does.
@@ -71,7 +86,7 @@ def _pass(
         except BlockError as error:
             outcome.failed[number] = error.with_traceback(None)
             continue
-        if run and (number != run.span.stop or size + json_bytes > _COMMIT_BYTES):
+        if run and (number != run.span.stop or size + json_bytes > most_bytes):
             commit(run)
             run, size = None, 0
         run = run or store.Run(result.header)
