@@ -85,7 +85,7 @@ def recovery(options, node: str) -> None:
 
 def main() -> None:
     parser = harness.arguments(__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", choices=PARTS, action="append")
     options = parser.parse_args()
     harness.compile_xchain()

@@ -133,7 +133,7 @@ def measure(kind: str, sizes: list[int], options) -> dict[str, list[list[float]]
 
 def main() -> None:
     parser = harness.arguments(__doc__, blocks=3000)
-    parser.add_argument("--asks", type=int, default=100, help="requests to each endpoint")
+    parser.add_argument("--asks", type=int, default=40, help="requests to each endpoint")
     parser.add_argument("--only", default="", help="only the endpoints whose label has this text")
     parser.add_argument("--drop", action="store_true", help="remove the databases afterwards, instead of keeping them")
     options = parser.parse_args()

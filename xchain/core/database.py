@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from django.db import connection, transaction
@@ -29,7 +30,7 @@ def file_lock(what: str) -> BaseFileLock:
 def exclusive(name: str) -> Iterator[None]:
     """Hold a lock among all processes that use this database. It ends with its process."""
     if is_sqlite():
-        with open(file_lock(name).lock_file, "ab") as file:
+        with Path(file_lock(name).lock_file).open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # FileLock polls, which costs each waiter a tenth of a core
             yield
         return
