@@ -1,4 +1,4 @@
-"""Runs every benchmark in turn, as docs/performance.md gives them. It takes about an hour, and 40 GB of disk."""
+"""Runs every benchmark in turn, as docs/performance.md gives them."""
 
 import argparse
 import subprocess

@@ -46,7 +46,7 @@ def bootstrap(options, kind: str, blocks: int, calls: list[str], flags: list[str
         f"replicate {ours:.1f} s, backfill {theirs:.1f} s: {theirs / ours:.2f} of its speed "
         f"({ratios[0]:.2f} to {ratios[-1]:.2f}); "
         f"{sent / chain.stat().st_size:.3f} of the node's JSON; peak memory "
-        f"{run.peak_bytes >> 20} MB, source {served >> 20} MB",
+        f"{run.peak_bytes >> 20} MiB, source {served >> 20} MiB",
         flush=True,
     )
 

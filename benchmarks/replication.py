@@ -157,8 +157,8 @@ def sizes(rounds: int) -> None:
                     time.sleep(10)
                     after = harness.peak_memory(psutil.Process(server.pid))
             print(
-                f"peak memory, {label}: client {run.peak_bytes >> 20} MB, server {before >> 20} MB, "
-                f"with a stalled reader {after >> 20} MB"
+                f"peak memory, {label}: client {run.peak_bytes >> 20} MiB, server {before >> 20} MiB, "
+                f"with a stalled reader {after >> 20} MiB"
             )
             roll_back(label, analyzed(replica))
 
