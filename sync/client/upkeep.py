@@ -16,13 +16,13 @@ from sync.client.source import Source
 from sync.dataset import Draft, Replica
 from sync.errors import LookupsDiffer, Misfit, Moved, Refused, Unreachable
 from sync.records import Claim, Mark, Question, timestamp
+from xchain.core.pacing import Pace
 from xchain.core.threads import in_background
 
 log = logging.getLogger(__name__)
 
 _UNCONFIRMED = "waiting for a quorum on rows in which the replica differs from its source"
 _QUIET_SECONDS = 0.5  # after a block, since more may follow
-_REST = 20  # times what the last audit took
 _TOP_UPS = 6  # at once; one more is earned every four audit periods, which stays within xchain-sync's rate limit
 
 
@@ -32,7 +32,7 @@ class Upkeep:
         self._job: tuple[str, float, Future[Any]] | None = None
         self._credit = float(_TOP_UPS)
         self._credit_at = self._changed_at = time.monotonic()
-        self._looked_at = -1
+        self._looked_at, self._pace = -1, Pace()
         self.audited_at: str | None = None
         self.compared = False  # all of the rows, with a quorum
         self.restart(fresh=False)
@@ -118,7 +118,7 @@ class Upkeep:
             return
         self._audited(future.result(), kind == "full")
         if kind == "light" and not self._differences:
-            self._rest_until = began + _REST * (time.monotonic() - began)
+            self._rest_until = self._pace.next_at(began)
 
     def _audited(self, differences: Any, full: bool) -> None:
         now = time.monotonic()
@@ -137,7 +137,7 @@ class Upkeep:
         self._replica.top_up(primary.peer, tip)
         self.problem = None
         self._stale, self._light_at = False, time.monotonic() + settings.SYNC.audit_seconds
-        self._rest_until = began + _REST * (time.monotonic() - began)
+        self._rest_until = self._pace.next_at(began)
         # xchain-sync does not announce every fork.
         primary.checked, primary.doubted, self._looked_at = min(primary.checked, self._looked_at), True, tip.height
 

@@ -16,6 +16,7 @@ from sync.mariadb.layouts import LAYOUTS
 from sync.mariadb.session import Pool, Session, SqlFailed, quote
 from sync.mariadb.store import Store
 from sync.records import Document, Json, Mark, Question
+from xchain.core.pacing import Pace
 
 _CHECKPOINT = (
     "chain", "network", "block_index", "block_hash", "ledger_hash", "actions_hash", "contract_hash", "checkpoint_seq",
@@ -33,6 +34,7 @@ class Database:
         limits = settings.SYNC.pooling[self.stream.db_type]
         self.pool = Pool(settings.SYNC.replicas or entry.login, entry.name, limits)
         self.counted: tuple[float, Mark | None, Json] = (0, None, {})
+        self.counting = Pace()
         self._slots = threading.BoundedSemaphore(limits.snapshots)
         self._catalog: Catalog | None = None
         self._keeper: Session | None = None  # holds this server's locks
@@ -160,7 +162,7 @@ class Reading:
         return {name: rows[0][1] for name, (_, rows) in zip(names, results, strict=True)}
 
     def counts(self) -> Json:
-        """Counting reads every table, so a result serves for twenty times as long as it took."""
+        """Counting reads every table, so a result serves for a while."""
         until, tip, counts = self._database.counted
         began, now = time.monotonic(), self.tip()
         if began >= until or tip != now:
@@ -170,7 +172,7 @@ class Reading:
                 "table_counts": {table: rows[0][0] for table, rows in zip(tables, found, strict=True)},
                 "missing_tables": sorted(set(self.store.layout.counted) - set(tables)),
             }
-            self._database.counted = (began + 20 * (time.monotonic() - began), now, counts)
+            self._database.counted = (self._database.counting.next_at(began), now, counts)
         return counts
 
     def sizes(self) -> Json:

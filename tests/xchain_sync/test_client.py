@@ -49,6 +49,19 @@ def test_a_replica_and_its_own_replica_follow_a_source_with_a_key(network, chain
     eventually(lambda: server.fetch(server.path("validator-status")).json()["total"] == 1)
 
 
+def test_an_audit_that_was_held_up_does_not_put_off_the_next(network, indexer):
+    source, replica = indexer.database, network.database()
+    client = network.client(replica, network.server(source))
+    eventually(lambda: client.status().get("audited_at"))
+    source.sql("LOCK TABLES index_pubkeys WRITE")
+    held_up = "SELECT COUNT(*) FROM information_schema.processlist WHERE db = %s AND time >= 3 AND info RLIKE 'CRC32'"
+    eventually(lambda: replica.value(held_up, source.name))
+    source.sql("UNLOCK TABLES")
+    time.sleep(1)  # for that audit to end
+    source.sql("INSERT INTO index_transactions (hash) VALUES ('unused')")
+    converges(replica, source)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_no_block_carries_converges(network, kind):
     source, replica = network.database().stage(kind, STAGES[4]), network.database()
