@@ -146,7 +146,8 @@ def database(folder: Path) -> dict[str, Any]:
         pragmas = "PRAGMA synchronous=FULL; PRAGMA cache_size=-8192; PRAGMA journal_size_limit=134217728"
         defaults = {"transaction_mode": "IMMEDIATE", "timeout": 600, "init_command": pragmas}
     else:
-        defaults = {"pool": {"min_size": 1, "max_size": 24, "timeout": 15}, "connect_timeout": 10}
+        # The pool closes one spare session every `max_idle` seconds. By default, a burst's would stay for hours.
+        defaults = {"pool": {"min_size": 1, "max_size": 24, "max_idle": 5, "timeout": 15}, "connect_timeout": 10}
         defaults |= {
             "keepalives_idle": 10,
             "keepalives_interval": 5,
